@@ -8,4 +8,6 @@ pub mod ext_builder;
 pub mod membw;
 mod shell;
 #[doc(hidden)]
+pub mod slurm;
+#[doc(hidden)]
 pub mod toolchain_probe;

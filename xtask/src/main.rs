@@ -22,6 +22,7 @@ fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().skip(1).collect();
     let outcome = match args.first().and_then(|task| task.to_str()) {
         Some("build-flash-attn") => return gpurig::ext_builder::flash_attn_main(args),
+        Some(gpurig::slurm::WORKER) => return gpurig::slurm::worker_main(),
         Some("ci") if args.len() == 1 => ci::run(),
         Some("codegen") if args.len() == 1 => {
             codegen::ptx(Mode::Write).and_then(|()| codegen::hip_bindings(Mode::Write))

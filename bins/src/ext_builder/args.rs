@@ -7,6 +7,8 @@ use std::str::FromStr;
 use clap::{Args, Parser};
 use ext_builder::{BuildOptions, Environment, Error, Request, Result, flash_attn};
 
+use crate::slurm::SlurmArgs;
+
 const EXAMPLES: &str = "Examples:
   ext-builder flash-attn --for-model path/to/config.json --install
   ext-builder flash-attn --arch '80;90' --head-dims 64,128 --dtypes bf16 --without dropout,alibi";
@@ -105,6 +107,8 @@ pub(super) struct BuildArgs {
     /// The most memory to use, such as 48G [default: what the cgroup, Slurm and the machine leave]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
+    #[command(flatten)]
+    slurm: SlurmArgs,
     /// A folder or page of prebuilt wheels; one is used if it is proved to work here and lacks no kernel
     #[arg(long, short, value_name = "PLACE")]
     find_links: Vec<String>,
@@ -175,6 +179,7 @@ impl BuildArgs {
         options.install = self.install;
         options.jobs = self.jobs;
         options.memory = value("--memory", self.memory)?;
+        options.slurm = self.slurm.into_options()?;
         options.find_links = self.find_links;
         options.explain = self.explain;
         options.keep_files = self.keep_files;

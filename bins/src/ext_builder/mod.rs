@@ -13,7 +13,7 @@ use clap::{Parser, Subcommand};
 use ext_builder::{CancelToken, Environment, ErrorKind, Event, Report, Result, UnitCounts, flash_attn};
 use progress::{Display, clock};
 
-use crate::shell;
+use crate::{shell, slurm};
 
 /// Builds native PyTorch extensions into verified wheels.
 #[derive(Parser)]
@@ -29,6 +29,8 @@ enum Command {
     FlashAttn(FlashAttnArgs),
     Hipify(hipify::HipifyArgs),
     Cache(cache::CacheArgs),
+    #[command(name = slurm::WORKER, hide = true)]
+    Worker,
 }
 
 /// Runs `ext-builder` with this process's arguments.
@@ -42,6 +44,7 @@ pub fn main() -> ExitCode {
         Ok(Cli { command: Command::FlashAttn(args) }) => build_flash_attn(args),
         Ok(Cli { command: Command::Hipify(args) }) => run(args.json, |env, cancel| args.run(env, cancel)),
         Ok(Cli { command: Command::Cache(args) }) => run(args.json, |env, cancel| args.run(env, cancel)),
+        Ok(Cli { command: Command::Worker }) => slurm::worker_main(),
         Err(code) => code,
     }
 }

@@ -34,8 +34,9 @@ impl Display {
             }
             Event::Notice(text) => format!("{} {text}", shell::label("note", 33)),
             Event::Planned(plan) if self.show_plan => format!("Building\n{plan}"),
-            Event::Compiled { unit, time, memory, .. } => {
-                format!("  compiled {unit} in {}, {memory}", clock(time.as_secs_f64()))
+            Event::Compiled { unit, time, memory, node, .. } => {
+                let place = node.map(|node| format!(" on {node}")).unwrap_or_default();
+                format!("  compiled {unit}{place} in {}, {memory}", clock(time.as_secs_f64()))
             }
             Event::Explained(why) => format!("  {}: {}", why.unit, why.reason),
             Event::Progress(progress) => return self.show_progress(&progress),

@@ -31,6 +31,8 @@ pub enum Event {
         time: Duration,
         /// The most memory that it held.
         memory: ByteSize,
+        /// The Slurm node that compiled it, if one did.
+        node: Option<String>,
     },
 }
 

@@ -42,12 +42,16 @@ mod retarget;
 mod settings;
 mod setup;
 mod source;
-mod toml_file;
 mod unit;
 mod verify;
 mod wheel;
 mod workdir;
 mod workshop;
+
+/// Spreading a build's units over Slurm nodes.
+pub mod slurm {
+    pub use crate::executor::nodes::{Slurm, serve};
+}
 
 pub use event::{Event, Progress};
 pub use gpurig_host::{ByteSize, CancelToken, Environment, Error, ErrorKind, Result, SCHEMA_VERSION};

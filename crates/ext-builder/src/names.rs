@@ -2,18 +2,8 @@
 
 use std::path::{Component, Path};
 
+use gpurig_host::toml_file::matching;
 use gpurig_host::{Error, Result};
-use regex::Regex;
-
-fn matching(text: &str, pattern: &str, kind: &str, example: &str) -> Result<()> {
-    match Regex::new(&format!("^(?:{pattern})$")).is_ok_and(|pattern| pattern.is_match(text)) {
-        true => Ok(()),
-        false => Err(Error::input(
-            format!("`{}` is not {kind}", text.escape_debug()),
-            format!("write one such as {example}"),
-        )),
-    }
-}
 
 pub(crate) fn package(text: &str) -> Result<()> {
     matching(text, "[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", "a package name", "my-kernels")

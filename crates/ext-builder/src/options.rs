@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use gpurig_host::ByteSize;
 use toolchain_probe::ArchList;
 
+use crate::slurm::Slurm;
+
 /// How to build. Whatever is left unset is taken from the environment, then detected, then defaulted.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -25,6 +27,8 @@ pub struct BuildOptions {
     pub jobs: Option<NonZeroUsize>,
     /// The most memory to use. The machine's own limits apply as well.
     pub memory: Option<ByteSize>,
+    /// Compile on Slurm nodes. `jobs` and `memory` then hold for each.
+    pub slurm: Option<Slurm>,
     /// Folders or pages of prebuilt wheels. One is used if it is proved to work here and lacks nothing that was asked for.
     pub find_links: Vec<String>,
     /// Say why each unit is compiled.
@@ -33,6 +37,8 @@ pub struct BuildOptions {
     pub keep_files: bool,
     /// Download nothing.
     pub offline: bool,
+    /// Put in the cache all that an offline build will need, and compile nothing.
+    pub fetch_only: bool,
     /// Report what would happen, and download and compile nothing.
     pub dry_run: bool,
 }

@@ -44,6 +44,7 @@ impl Pipeline<'_> {
         }
         let digest = self.tree.and_then(Tree::digest);
         if !options.dry_run
+            && !options.fetch_only
             && let Some(report) = self.find_prebuilt(&survey, digest.as_deref())?
         {
             return Ok(report);
@@ -113,16 +114,22 @@ impl Pipeline<'_> {
             Verifier { premises: self.premises, target: &target, wants: &wants, package, early: None.into() };
         let (binaries, warm_up) = (tree.binaries(), || verifier.warm_up());
         let mut shop = Workshop::new(self.premises, toolchain, &package.name, tree, &warm_up)?;
+        if options.fetch_only && !options.dry_run {
+            report.requirements =
+                [self.recipe.fetch(tree, &mut shop)?, package.run_requires.clone()].concat();
+            return Ok(());
+        }
         let made = self.recipe.make_wheel(package, tree, &mut shop).map_err(|error| match error.kind() {
             ErrorKind::Program if !is_provided => {
                 error.with_fix("run once without --offline, which gets the build's requirements")
             }
             _ => self.with_memory_needed(error, package),
         })?;
-        let Workshop { accounts, provenance, .. } = shop;
+        let (accounts, provenance) = shop.close();
         (report.units, report.peak_memory, report.cpu_seconds) =
             (accounts.units, accounts.peak_memory, accounts.cpu.as_secs_f64());
-        (report.rewrites, report.explanations) = (accounts.rewrites, accounts.explanations);
+        (report.rewrites, report.explanations, report.nodes) =
+            (accounts.rewrites, accounts.explanations, accounts.by_node);
         let Some(raw) = made else { return Ok(()) };
 
         context.step("Verifying");
@@ -156,6 +163,7 @@ impl Pipeline<'_> {
         if let Some(release) = wheel::release(&fs::name(&wheel)) {
             (report.plan.package, report.plan.version) = release;
         }
+        report.requirements = [wheel::requirements(&wheel)?, package.run_requires.clone()].concat();
         (report.verification, report.installed) = (Some(proof.verification), options.install);
         report.cpu_seconds += proof.cpu.as_secs_f64();
         if !proof.lacking.is_empty() && (options.offline || !options.install) {
@@ -201,13 +209,18 @@ impl Pipeline<'_> {
             archs: survey.wants.archs.clone(),
             jobs: self.premises.parallelism.jobs,
             memory: room.bytes,
-            memory_bound_by: room.bound_by.into(),
+            memory_bound_by: room.bound_by,
             out: self.out.clone(),
         };
         Report {
             wheel: None,
             prebuilt: None,
             units: UnitCounts::default(),
+            nodes: Default::default(),
+            revision: self
+                .tree
+                .and_then(|tree| self.source.revision(tree, &package.version, &self.premises.context)),
+            requirements: Vec::new(),
             rewrites: Vec::new(),
             explanations: Vec::new(),
             seconds: 0.0,

@@ -57,6 +57,9 @@ pub(crate) trait Recipe {
         label.selection == package.selection
     }
 
+    /// Gets whatever only `make_wheel` would download, and returns what the wheel will require.
+    fn fetch(&self, tree: &Tree, shop: &mut Workshop) -> Result<Vec<String>>;
+
     /// Builds the unverified wheel. A dry run gives none.
     fn make_wheel(&self, package: &Package, tree: &Tree, shop: &mut Workshop) -> Result<Option<PathBuf>>;
 }

@@ -1,5 +1,6 @@
 //! What a build will do, and what it did. These types are also the JSON that `--json` prints.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -145,12 +146,18 @@ impl fmt::Display for Verification {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// The wheel. `None` under a dry run.
+    /// The wheel. `None` under a dry run, and after only fetching.
     pub wheel: Option<PathBuf>,
     /// Where it came from, if it was found prebuilt. No unit is counted then.
     pub prebuilt: Option<String>,
     /// Where its objects came from.
     pub units: UnitCounts,
+    /// How many units each Slurm node compiled.
+    pub nodes: BTreeMap<String, usize>,
+    /// The release or the commit that a requirement or a git URL led to.
+    pub revision: Option<String>,
+    /// What the package needs at run time. Empty under a dry run.
+    pub requirements: Vec<String>,
     /// Each list of GPU targets that was replaced.
     pub rewrites: Vec<Rewrite>,
     /// Why each unit was compiled, if that was asked for.
@@ -159,7 +166,7 @@ pub struct Report {
     pub seconds: f64,
     /// The CPU time of the compilers, the build backend and verification.
     pub cpu_seconds: f64,
-    /// The most memory that the compilers held together, in bytes.
+    /// The most memory that the compilers held together on one machine, in bytes.
     pub peak_memory: ByteSize,
     /// `None` under a dry run.
     pub verification: Option<Verification>,

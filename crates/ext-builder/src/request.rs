@@ -23,6 +23,8 @@ use crate::{BuildOptions, Event, Platform, Report, flash_attn, settings};
 pub struct Request {
     /// A requirement such as `torch-scatter==2.1.2`, an sdist, a folder or a git URL. It is never changed.
     pub source: String,
+    /// The [`Report::revision`] of an earlier build, to get the same source again.
+    pub revision: Option<String>,
     /// How to build it.
     pub options: BuildOptions,
     /// A recipe file for a Python project, in place of the built-in one.
@@ -94,7 +96,7 @@ pub fn build(
 fn build_in(request: &Request, context: Context, on_event: &OnEvent) -> Result<Report> {
     let (began, options, env) = (Instant::now(), &request.options, context.env);
     settings::refuse_targets_in_flags(&context)?;
-    let source = Source::parse(&request.source, &context)?;
+    let source = Source::parse(&request.source, &context)?.at(request.revision.as_deref())?;
     let quirks = request.recipe.as_ref().map(|path| Quirks::read(&env.absolute(path))).transpose()?;
     let is_flash_attn = |name: &str, version: &str| {
         quirks.is_none() && !request.cpu_only && flash_attn::is_release(name, version)

@@ -148,6 +148,8 @@ pub(crate) fn out_dir(options: &BuildOptions, env: &Environment) -> Result<PathB
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Parallelism {
     pub(crate) jobs: usize,
+    /// The user's own choice, without which each Slurm node goes by its cores.
+    pub(crate) jobs_asked: Option<usize>,
     /// How many targets one nvcc compiles at once.
     pub(crate) nvcc_threads: usize,
 }
@@ -170,7 +172,9 @@ pub(crate) fn parallelism(
             jobs = env.parse(name, count::<NonZeroUsize>)?;
         }
     }
-    Ok(Parallelism { jobs: jobs.map_or((cores / nvcc_threads).max(1), NonZeroUsize::get), nvcc_threads })
+    options.slurm.iter().filter(|_| !options.fetch_only).try_for_each(|slurm| slurm.check(env))?;
+    let jobs_asked = jobs.map(NonZeroUsize::get);
+    Ok(Parallelism { jobs: jobs_asked.unwrap_or((cores / nvcc_threads).max(1)), jobs_asked, nvcc_threads })
 }
 
 fn count<T: std::str::FromStr>(text: &str) -> Result<T> {

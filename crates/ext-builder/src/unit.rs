@@ -30,6 +30,16 @@ pub(crate) enum Compiler {
     Host,
 }
 
+impl Compiler {
+    /// For a unit of which nothing is known.
+    pub(crate) fn guess(self) -> Cost {
+        match self {
+            Self::Nvcc | Self::Hipcc => Cost { seconds: 60.0, memory: ByteSize::mib(3072) },
+            Self::Host => Cost { seconds: 40.0, memory: ByteSize::mib(2048) },
+        }
+    }
+}
+
 /// What one compile takes.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cost {
@@ -83,10 +93,6 @@ impl Unit {
     ) -> Self {
         let mut flags = without_options(args, &FILE_OPTIONS);
         flags.retain(|flag| !PHASE_FLAGS.contains(&flag.as_str()) && dir.join(flag) != source);
-        let guess = match compiler {
-            Compiler::Nvcc | Compiler::Hipcc => Cost { seconds: 60.0, memory: ByteSize::mib(3072) },
-            Compiler::Host => Cost { seconds: 40.0, memory: ByteSize::mib(2048) },
-        };
         Self {
             compiler,
             program,
@@ -98,7 +104,7 @@ impl Unit {
             dir: dir.to_owned(),
             generated: false,
             need: Need::Required,
-            guess,
+            guess: compiler.guess(),
         }
     }
 

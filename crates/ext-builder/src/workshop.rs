@@ -1,6 +1,7 @@
 //! Where every front end brings its units: retargets them, runs the executor, and keeps the build's accounts.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use gpurig_host::{ByteSize, Context, Error, Result};
 
 use crate::cache::{Cache, Roots};
 use crate::event::OnEvent;
+use crate::executor::nodes::Nodes;
 use crate::executor::{Executor, Fate, Outcome};
 use crate::provenance::Provenance;
 use crate::retarget::Retargeter;
@@ -24,6 +26,7 @@ pub(crate) struct Accounts {
     pub(crate) units: UnitCounts,
     pub(crate) cpu: Duration,
     pub(crate) peak_memory: ByteSize,
+    pub(crate) by_node: BTreeMap<String, usize>,
     pub(crate) rewrites: Vec<Rewrite>,
     pub(crate) explanations: Vec<Explanation>,
 }
@@ -47,6 +50,7 @@ pub(crate) struct Workshop<'a> {
     pub(crate) on_linking: &'a dyn Fn(),
     source: &'a Path,
     cache: Cache,
+    nodes: Option<RefCell<Nodes>>,
     is_tested: bool,
     /// Units that the package will ask for later, each with the hash that its source had.
     foreseen: Vec<(Unit, blake3::Hash)>,
@@ -64,7 +68,10 @@ impl<'a> Workshop<'a> {
     ) -> Result<Self> {
         let roots = Roots::default().with("source", tree.root()).with("repository", tree.top());
         let roots = toolchain.add_roots(roots.with("work", &premises.work.build));
+        let Premises { options, parallelism, work, context, .. } = premises;
+        let nodes = |slurm| Nodes::new(slurm, parallelism, context.env, work.build.join("nodes")).into();
         Ok(Self {
+            nodes: options.slurm.as_ref().map(nodes),
             cache: Cache::new(&premises.context.cache_dir()?, roots, package),
             premises,
             toolchain,
@@ -76,6 +83,11 @@ impl<'a> Workshop<'a> {
             foreseen: Vec::new(),
             compiled: HashSet::new(),
         })
+    }
+
+    /// Gives back any nodes.
+    pub(crate) fn close(self) -> (Accounts, Provenance) {
+        (self.accounts, self.provenance)
     }
 
     /// Only the first call does anything.
@@ -191,6 +203,10 @@ impl<'a> Workshop<'a> {
         }
         self.accounts.cpu += outcome.cpu;
         self.accounts.peak_memory = self.accounts.peak_memory.max(outcome.peak_memory);
+        outcome
+            .by_node
+            .into_iter()
+            .for_each(|(node, count)| *self.accounts.by_node.entry(node).or_default() += count);
         self.accounts.explanations.extend(outcome.explanations);
     }
 
@@ -201,6 +217,7 @@ impl<'a> Workshop<'a> {
             env: &self.toolchain.env,
             scratch: work.build.join("probe"),
             jobs: parallelism.jobs,
+            nodes: self.nodes.as_ref(),
             memory: options.memory,
             overhead,
             explain: may_explain && options.explain,

@@ -111,8 +111,9 @@ impl Environment {
         self.search_path().into_iter().map(|dir| dir.join(program)).find(|path| is_executable(path))
     }
 
-    pub(crate) fn vars(&self) -> &BTreeMap<OsString, OsString> {
-        &self.vars
+    /// Every variable as it is, in the order of their names.
+    pub fn vars(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.vars.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }
 }
 

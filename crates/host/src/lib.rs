@@ -1,5 +1,5 @@
 //! The machine that gpurig runs on: child processes, atomic files, a snapshot of the environment,
-//! and CPU and memory limits.
+//! CPU and memory limits, and the text files that users write.
 //!
 //! This crate knows nothing of GPUs, Python or compilers.
 
@@ -14,6 +14,7 @@ mod process;
 pub mod shell;
 mod size;
 pub mod text;
+pub mod toml_file;
 mod usage;
 
 pub use cancel::CancelToken;

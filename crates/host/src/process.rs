@@ -18,6 +18,8 @@ use crate::{ByteSize, CancelToken, Environment, Error, ErrorKind, IoContext, Res
 /// Leads the child's process group, and kills it when our end of the pipe closes. That also happens
 /// after `kill -9`, and it reaches grandchildren, which the kernel's parent-death signal does not.
 const GUARD_SCRIPT: &str = "read _; kill -s KILL 0";
+const GENTLE_GUARD_SCRIPT: &str = "trap '' TERM; read _; kill -s TERM 0; sleep 5; kill -s KILL 0";
+const GRACE: Duration = Duration::from_secs(5);
 const LONGEST_POLL: Duration = Duration::from_millis(20);
 
 /// A program, its arguments, and the environment that it runs in.
@@ -27,6 +29,7 @@ pub struct Command {
     args: Vec<OsString>,
     env: Environment,
     input: Option<Arc<OwnedFd>>,
+    is_gentle: bool,
 }
 
 /// How a child ended.
@@ -54,7 +57,13 @@ pub struct Output {
 impl Command {
     /// Runs `program`, found on the `PATH` of `env`, in the working folder of `env`.
     pub fn new(program: impl AsRef<OsStr>, env: &Environment) -> Self {
-        Self { program: program.as_ref().into(), args: Vec::new(), env: env.clone(), input: None }
+        Self {
+            program: program.as_ref().into(),
+            args: Vec::new(),
+            env: env.clone(),
+            input: None,
+            is_gentle: false,
+        }
     }
 
     /// Adds an argument.
@@ -82,6 +91,19 @@ impl Command {
     pub fn input(mut self, source: impl Into<OwnedFd>) -> Self {
         self.input = Some(Arc::new(source.into()));
         self
+    }
+
+    /// Gives the child five seconds between TERM and KILL whenever it is ended, also by our own death.
+    /// It is for a program such as `srun`, which alone can stop what it started on other hosts.
+    #[must_use]
+    pub fn ending_gently(mut self) -> Self {
+        self.is_gentle = true;
+        self
+    }
+
+    /// Starts the child with a file or a pipe for each of its outputs.
+    pub fn spawn_with(&self, stdout: impl Into<OwnedFd>, stderr: impl Into<OwnedFd>) -> Result<Child> {
+        self.start(stdout.into().into(), stderr.into().into())
     }
 
     /// Starts the child with both of its outputs added to the file `log`.
@@ -114,7 +136,8 @@ impl Command {
         let cannot_run =
             |cause: io::Error| Error::new(ErrorKind::Program, format!("cannot run {name}: {cause}"));
         let mut guard = process::Command::new("/bin/sh");
-        guard.args(["-c", GUARD_SCRIPT]).env_clear().current_dir("/").process_group(0);
+        let script = if self.is_gentle { GENTLE_GUARD_SCRIPT } else { GUARD_SCRIPT };
+        guard.args(["-c", script]).env_clear().current_dir("/").process_group(0);
         guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let guard = Guard(guard.spawn().map_err(cannot_run)?);
 
@@ -124,7 +147,7 @@ impl Command {
         let stdin = input.map_or_else(Stdio::null, Stdio::from);
         command.process_group(guard.0.id() as i32).stdin(stdin).stdout(stdout).stderr(stderr);
         let process = spawn_when_not_busy(&mut command).map_err(cannot_run)?;
-        Ok(Child { name, process, guard, exit: None })
+        Ok(Child { name, process, guard, exit: None, is_gentle: self.is_gentle })
     }
 }
 
@@ -163,15 +186,15 @@ fn drain(pipe: Option<impl Read + Send + 'static>) -> impl FnOnce() -> String {
 struct Guard(process::Child);
 
 impl Guard {
-    fn kill_group(&self) {
+    fn signal_group(&self, signal: Signal) {
         // The only failure is a group that is already empty.
-        let _ = rustix::process::kill_process_group(Pid::from_child(&self.0), Signal::KILL);
+        let _ = rustix::process::kill_process_group(Pid::from_child(&self.0), signal);
     }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.kill_group();
+        self.signal_group(Signal::KILL);
         let _ = self.0.wait();
     }
 }
@@ -183,6 +206,7 @@ pub struct Child {
     process: process::Child,
     guard: Guard,
     exit: Option<Exit>,
+    is_gentle: bool,
 }
 
 impl Child {
@@ -210,9 +234,9 @@ impl Child {
         }
     }
 
-    /// Kills the child and its descendants without waiting, so that many can end at once.
+    /// Signals the child and its descendants to end without waiting, so that many can end at once.
     pub fn kill(&self) {
-        self.guard.kill_group();
+        self.guard.signal_group(if self.is_gentle { Signal::TERM } else { Signal::KILL });
     }
 
     pub(crate) fn group(&self) -> u32 {
@@ -224,7 +248,8 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
         // A process that is stuck in a driver ignores SIGKILL, and must not hang us too.
-        let _ = self.wait(Duration::from_secs(2), &CancelToken::default());
+        let _ =
+            self.wait(if self.is_gentle { GRACE } else { Duration::from_secs(2) }, &CancelToken::default());
     }
 }
 
@@ -303,6 +328,23 @@ mod tests {
         assert!(!has_ended());
         drop(child);
         assert!(eventually(has_ended));
+    }
+
+    #[test]
+    fn a_gentle_child_may_clean_up_when_it_is_dropped_or_orphaned() {
+        for is_orphaned in [false, true] {
+            let dir = tempfile::tempdir().unwrap();
+            let log = dir.path().join("log");
+            let script = "trap 'echo cleaned; exit' TERM; sleep 0.2; echo ready; while :; do sleep 0.1; done";
+            let mut child = Some(shell(script).ending_gently().spawn(&log).unwrap());
+            let says = |word| eventually(|| std::fs::read_to_string(&log).unwrap().contains(word));
+            assert!(says("ready"));
+            match is_orphaned {
+                true => drop(child.as_mut().unwrap().guard.0.stdin.take()),
+                false => drop(child.take()),
+            }
+            assert!(says("cleaned"));
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 """Call one PEP 517 hook of the project in the working folder. The argument is a job, as JSON."""
 
+import email
 import functools
 import importlib
 import importlib.machinery
@@ -66,6 +67,14 @@ class TargetGpu:
         return either
 
 
+def run_requirements(backend: Any) -> "list[str]":
+    if not hasattr(backend, "prepare_metadata_for_build_wheel"):
+        return []
+    folder = tempfile.mkdtemp()
+    with open(os.path.join(folder, backend.prepare_metadata_for_build_wheel(folder), "METADATA"), "rb") as metadata:
+        return email.message_from_binary_file(metadata).get_all("Requires-Dist", [])
+
+
 def main(job: Any) -> None:
     drop_private_rpaths(job["private"])
     sys.addaudithook(refuse_wheel_downloads)
@@ -79,9 +88,11 @@ def main(job: Any) -> None:
     if job["hook"] == "wheel":
         os.makedirs(job["out"], exist_ok=True)
         backend.build_wheel(job["out"])
-    else:
-        with open(job["out"], "w") as answer:
-            json.dump(getattr(backend, "get_requires_for_build_wheel", list)(), answer)
+        return
+    is_for_run_time = job["hook"] == "metadata"
+    listed = run_requirements(backend) if is_for_run_time else getattr(backend, "get_requires_for_build_wheel", list)()
+    with open(job["out"], "w") as answer:
+        json.dump(listed, answer)
 
 
 if __name__ == "__main__":

@@ -37,11 +37,24 @@ impl BuildSystem {
         tree: &Tree,
         shop: &Workshop,
     ) -> Result<Vec<String>> {
-        let answer = shop.premises.work.build.join("backend/requirements.json");
-        let command = self.command("requirements", &answer, env, tree, shop)?;
-        command
-            .output(DEADLINE, shop.premises.context.cancel)
-            .map_err(|error| error.about("cannot ask for the build's requirements"))?;
+        self.ask("requirements", env, tree, shop)
+            .map_err(|error| error.about("cannot ask for the build's requirements"))
+    }
+
+    /// What the wheel will require, if the backend can tell without building it. This too runs the project's code.
+    pub(crate) fn run_requirements(
+        &self,
+        env: &Environment,
+        tree: &Tree,
+        shop: &Workshop,
+    ) -> Result<Vec<String>> {
+        self.ask("metadata", env, tree, shop)
+            .map_err(|error| error.about("cannot ask what the package requires"))
+    }
+
+    fn ask(&self, hook: &str, env: &Environment, tree: &Tree, shop: &Workshop) -> Result<Vec<String>> {
+        let answer = shop.premises.work.build.join(format!("backend/{hook}.json"));
+        self.command(hook, &answer, env, tree, shop)?.output(DEADLINE, shop.premises.context.cancel)?;
         Ok(serde_json::from_slice(&std::fs::read(&answer).cannot("read", &answer)?).unwrap_or_default())
     }
 

@@ -78,7 +78,10 @@ impl Inspector<'_> {
         }
         portable_flags.iter().for_each(|flag| _ = key.field(flag));
         let empty = self.scratch.join("empty").with_extension(unit.source.extension().unwrap_or_default());
-        fs::write(&empty, "")?;
+        // Other nodes may be reading it.
+        if !empty.exists() {
+            fs::write(&empty, "")?;
+        }
         let (search_dirs, preprocessor_flags) = match unit.compiler {
             Compiler::Host => (self.add_host(&mut key, &unit.program, &flags, &empty, &env)?, flags),
             Compiler::Hipcc => (self.add_hipcc(&mut key, &unit.program, &flags, &empty, &env)?, flags),

@@ -42,8 +42,9 @@ pub(crate) struct Cache {
 }
 
 /// Everything about a unit but the headers that it reads.
+#[derive(Clone)]
 pub(crate) struct CommandKey {
-    hash: String,
+    pub(crate) hash: String,
     identity: Rc<Identity>,
     source: String,
 }
@@ -94,13 +95,15 @@ impl Cache {
         }
     }
 
+    /// A hash of what the finished compile of `unit` read, as this machine sees those files.
+    pub(crate) fn inputs_hash(&self, unit: &Unit, key: &CommandKey) -> Result<String, Uncacheable> {
+        let files: Vec<_> = self.inputs(unit)?.iter().map(|input| self.roots.locate(input)).collect();
+        Ok(Snapshot::default().fingerprint(&files, &key.identity, &unit.dir)?.hash)
+    }
+
     /// Stores the object of a compile that began at `started`.
     pub(crate) fn add(&self, unit: &Unit, key: &CommandKey, started: ChangeTime) -> Result<(), Uncacheable> {
-        let rule = std::fs::read_to_string(unit.depfile()).cannot("read", &unit.depfile())?;
-        let files = depfile::prerequisites(&rule).filter(|files| !files.is_empty());
-        let files =
-            files.ok_or_else(|| Uncacheable("the compiler did not list the files that it read".into()))?;
-        let inputs: Vec<_> = files.iter().map(|file| self.roots.portable(&unit.dir.join(file))).collect();
+        let inputs = self.inputs(unit)?;
         let fingerprint = self.fingerprint(&mut Snapshot::default(), &inputs, unit, key)?;
         if let Some((_, file)) = fingerprint.newest.as_ref().filter(|(changed, _)| *changed > started) {
             return Err(Uncacheable(format!("{} changed while it was being compiled", file.display())));
@@ -118,6 +121,18 @@ impl Cache {
 
     pub(crate) fn set_cost(&self, key: &CommandKey, cost: Cost) -> Result<(), Uncacheable> {
         Ok(self.store.set_cost(&key.hash, cost)?)
+    }
+
+    pub(crate) fn roots(&self) -> &Roots {
+        &self.roots
+    }
+
+    fn inputs(&self, unit: &Unit) -> Result<Vec<String>, Uncacheable> {
+        let rule = std::fs::read_to_string(unit.depfile()).cannot("read", &unit.depfile())?;
+        let files = depfile::prerequisites(&rule).filter(|files| !files.is_empty());
+        let files =
+            files.ok_or_else(|| Uncacheable("the compiler did not list the files that it read".into()))?;
+        Ok(files.iter().map(|file| self.roots.portable(&unit.dir.join(file))).collect())
     }
 
     fn fingerprint(

@@ -2,6 +2,8 @@
 
 use std::sync::Mutex;
 
+use gpurig_host::ErrorKind;
+
 use super::*;
 use crate::cache::Roots;
 use crate::unit::{Compiler, Cost};
@@ -71,6 +73,7 @@ impl Project {
             env: &self.env,
             scratch: self.path("probe"),
             jobs: 2,
+            nodes: None,
             memory: self.memory,
             overhead: ByteSize(0),
             explain: true,

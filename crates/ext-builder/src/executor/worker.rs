@@ -1,22 +1,52 @@
 //! Where units run. The executor sees only this interface, so a unit can as well go to another node.
 
 use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
 
-use gpurig_host::{ByteSize, Child, Command, Environment, Exit, MemoryUse, Result, fs, limits, shell};
+use gpurig_host::{ByteSize, Child, Command, Environment, MemoryUse, Result, fs, limits, shell};
+use serde::{Deserialize, Serialize};
 
-use crate::cache::{ChangeTime, change_time};
+use crate::cache::{ChangeTime, CommandKey, change_time};
 use crate::unit::Unit;
 
-pub(super) enum Status {
-    Running(ByteSize),
-    Ended(Exit),
+/// What became known since a worker was last asked.
+pub(super) enum News {
+    Holds {
+        id: usize,
+        memory: ByteSize,
+    },
+    Ended {
+        id: usize,
+        ending: Ending,
+    },
+    /// The place is gone, with the units that ran there.
+    Lost {
+        place: usize,
+        why: String,
+    },
 }
 
-/// The memory that all of a worker's units together may hold.
-#[derive(Debug, Clone, Copy)]
+/// How a compiler ended.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Ending {
+    wait_status: i32,
+    pub(super) cpu: Duration,
+    pub(super) largest_process: ByteSize,
+}
+
+impl Ending {
+    pub(super) fn status(&self) -> ExitStatus {
+        ExitStatus::from_raw(self.wait_status)
+    }
+}
+
+/// The memory that all units of one place together may hold.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Room {
     pub(crate) bytes: ByteSize,
-    pub(crate) bound_by: &'static str,
+    pub(crate) bound_by: String,
 }
 
 impl Room {
@@ -29,31 +59,47 @@ impl Room {
     ) -> Self {
         let free = limits::free_memory(env, in_use + overhead);
         match cap.map(|cap| cap - overhead) {
-            Some(bytes) if bytes < free.bytes + in_use => Self { bytes, bound_by: "--memory" },
-            _ => Self { bytes: free.bytes + in_use, bound_by: free.bound_by },
+            Some(bytes) if bytes < free.bytes + in_use => Self { bytes, bound_by: "--memory".into() },
+            _ => Self { bytes: free.bytes + in_use, bound_by: free.bound_by.into() },
         }
     }
 }
 
+/// One or more places, which are numbered from 0.
 pub(super) trait Worker {
+    /// How many units each place may run at once.
+    fn slots(&self) -> Vec<usize>;
+    /// The host's name, unless it is this one.
+    fn node(&self, place: usize) -> Option<&str>;
     /// Starts a unit, which writes its object, depfile and log. Returns the time by its file system's clock.
-    fn start(&mut self, id: usize, unit: &Unit) -> Result<ChangeTime>;
-    /// The status of every unit that was started, each end being reported once.
-    fn poll(&mut self) -> Result<Vec<(usize, Status)>>;
+    fn start(&mut self, place: usize, id: usize, unit: &Unit, key: Option<&CommandKey>)
+    -> Result<ChangeTime>;
+    /// Each end and each loss is reported once.
+    fn poll(&mut self) -> Result<Vec<News>>;
     fn stop(&mut self, id: usize);
-    fn room(&self, in_use: ByteSize) -> Room;
+    fn room(&self, place: usize, in_use: ByteSize) -> Room;
 }
 
 /// Runs units as children of this process, and kills them when dropped.
 pub(super) struct LocalWorker<'a> {
+    /// What the compilers run in.
     pub(super) env: &'a Environment,
+    pub(super) jobs: usize,
     pub(super) cap: Option<ByteSize>,
     pub(super) overhead: ByteSize,
     pub(super) children: BTreeMap<usize, Child>,
 }
 
 impl Worker for LocalWorker<'_> {
-    fn start(&mut self, id: usize, unit: &Unit) -> Result<ChangeTime> {
+    fn slots(&self) -> Vec<usize> {
+        vec![self.jobs]
+    }
+
+    fn node(&self, _: usize) -> Option<&str> {
+        None
+    }
+
+    fn start(&mut self, _: usize, id: usize, unit: &Unit, _: Option<&CommandKey>) -> Result<ChangeTime> {
         let (program, args) = (shell::join([&unit.program]), unit.args());
         let line = format!("{program} {}", shell::join(&args));
         fs::write(&unit.log(), format!("$ {line}\n"))?;
@@ -74,25 +120,30 @@ impl Worker for LocalWorker<'_> {
         Ok(started)
     }
 
-    fn poll(&mut self) -> Result<Vec<(usize, Status)>> {
+    fn poll(&mut self) -> Result<Vec<News>> {
         let sample = MemoryUse::sample(self.children.values());
-        let mut statuses = Vec::new();
+        let mut news = Vec::new();
         for (id, mut child) in std::mem::take(&mut self.children) {
             if let Some(exit) = child.poll()? {
-                statuses.push((id, Status::Ended(exit)));
+                let ending = Ending {
+                    wait_status: exit.status.into_raw(),
+                    cpu: exit.cpu,
+                    largest_process: exit.largest_process,
+                };
+                news.push(News::Ended { id, ending });
             } else {
-                statuses.push((id, Status::Running(sample.of(&child))));
+                news.push(News::Holds { id, memory: sample.of(&child) });
                 self.children.insert(id, child);
             }
         }
-        Ok(statuses)
+        Ok(news)
     }
 
     fn stop(&mut self, id: usize) {
         self.children.remove(&id);
     }
 
-    fn room(&self, in_use: ByteSize) -> Room {
+    fn room(&self, _: usize, in_use: ByteSize) -> Room {
         Room::local(self.env, self.cap, in_use, self.overhead)
     }
 }

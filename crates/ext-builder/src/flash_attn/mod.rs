@@ -73,6 +73,14 @@ pub(crate) fn is_release(name: &str, version: &str) -> bool {
     name == PACKAGE && layout::is_supported(version)
 }
 
+/// What the unit `stem` of the complete wheel is guessed to cost.
+#[cfg(test)]
+pub(crate) fn guess(stem: &str) -> crate::unit::Cost {
+    let complete = Selection::resolve(&Request::default(), None, &Layout::widest()).unwrap();
+    let host = crate::unit::Compiler::Host.guess();
+    kernel::Kernel::of_file(&format!("{stem}.cu")).map_or(host, |kernel| kernel.cost(&complete))
+}
+
 /// `source` takes the place of the request's.
 pub(crate) fn build_in(
     request: &Request,

@@ -55,6 +55,10 @@ impl Recipe for FlashAttn {
         self.selection.is_within(label.selection.as_deref().unwrap_or_default(), &self.layout)
     }
 
+    fn fetch(&self, _: &Tree, _: &mut Workshop) -> Result<Vec<String>> {
+        Ok(vec!["torch".into(), "einops".into()])
+    }
+
     fn make_wheel(&self, _: &Package, tree: &Tree, shop: &mut Workshop) -> Result<Option<PathBuf>> {
         let mut env = shop.toolchain.env.clone();
         self.prepare(tree.root(), &mut env)?;

@@ -144,6 +144,10 @@ impl Recipe for Build {
         })
     }
 
+    fn fetch(&self, _: &Tree, _: &mut Workshop) -> Result<Vec<String>> {
+        Ok(self.manifest.package.dependencies.clone())
+    }
+
     fn make_wheel(&self, package: &Package, tree: &Tree, shop: &mut Workshop) -> Result<Option<PathBuf>> {
         let (manifest, root, stamp) =
             (&self.manifest, tree.root(), Stamp::of_toolchain(&shop.toolchain, &self.choices));

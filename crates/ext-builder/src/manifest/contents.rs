@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use gpurig_host::toml_file::LARGEST_FILE;
 use gpurig_host::{Error, Result, fs, text};
 
 use super::model::Manifest;
 use crate::patterns::Patterns;
 use crate::source::files_under;
-use crate::toml_file::LARGEST_FILE;
 use crate::wheel::Content;
 
 pub(super) type Members = BTreeMap<String, Content>;

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use gpurig_host::toml_file::TomlFile;
 use gpurig_host::{Error, Result};
 use serde::Deserialize;
 use toolchain_probe::Framework;
 
 use super::FILE_NAME;
 use crate::source::Tree;
-use crate::toml_file::TomlFile;
 
 /// Builder methods that set a text, or add to a list of texts.
 macro_rules! setters {

@@ -1,9 +1,9 @@
 use gpurig_host::Environment;
+use gpurig_host::toml_file::TomlFile;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::toml_file::TomlFile;
 use crate::{Framework, Request, Result};
 
 const WHOLE: &str = r#"[package]

@@ -1,5 +1,6 @@
 //! The mistakes in a manifest that show without its project's files.
 
+use gpurig_host::toml_file::{Checked, check_each, check_one, mistake};
 use gpurig_host::{Error, Result};
 
 use super::model::{Inputs, Manifest};
@@ -7,7 +8,6 @@ use super::version::Stamp;
 use crate::hipify::translate;
 use crate::names;
 use crate::patterns::Patterns;
-use crate::toml_file::{Checked, check_each, check_one, mistake};
 
 type Check = fn(&str) -> Result<()>;
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use gpurig_host::toml_file::TomlFile;
 use gpurig_host::{ByteSize, Error, Result, fs, text};
 use gpurig_python::package_name;
 use regex::Regex;
@@ -10,7 +11,6 @@ use serde::Deserialize;
 use crate::backend::pep517::BuildSystem;
 use crate::manifest;
 use crate::source::{Source, Tree, files_under, is_shipped};
-use crate::toml_file::TomlFile;
 use crate::unit::is_gpu_source;
 
 const BUILD_FILES: [&str; 4] = ["setup.py", "pyproject.toml", "setup.cfg", "CMakeLists.txt"];

@@ -117,18 +117,14 @@ impl Recipe for Project {
         })
     }
 
+    fn fetch(&self, tree: &Tree, shop: &mut Workshop) -> Result<Vec<String>> {
+        self.provide_more(tree, shop)?;
+        self.description.system.run_requirements(&self.environment(shop), tree, shop)
+    }
+
     fn make_wheel(&self, package: &Package, tree: &Tree, shop: &mut Workshop) -> Result<Option<PathBuf>> {
-        let (system, options, context) =
-            (&self.description.system, shop.premises.options, shop.premises.context);
-        if self.description.has_more_requirements {
-            let mut more = system.more_requirements(&self.environment(shop), tree, shop)?;
-            more.retain(|asked| {
-                self.quirks.ignore_requires.iter().all(|name| package_name(name) != package_name(asked))
-            });
-            shop.toolchain.provide(&more, options, &context)?;
-            tree.renew(&context)?;
-        }
-        let env = self.environment(shop);
+        self.provide_more(tree, shop)?;
+        let (system, env) = (&self.description.system, self.environment(shop));
         system.build_wheel(&env, package.has_gpu_code, self, tree, shop).map_err(|error| match error.fix() {
             None if error.to_string().contains("No module named") => {
                 error.with_fix("install that module, or list it under `build-requires` in a --recipe")
@@ -139,6 +135,20 @@ impl Recipe for Project {
 }
 
 impl Project {
+    /// Provides the build requirements that only the backend can name.
+    fn provide_more(&self, tree: &Tree, shop: &mut Workshop) -> Result<()> {
+        if !self.description.has_more_requirements {
+            return Ok(());
+        }
+        let (options, context) = (shop.premises.options, shop.premises.context);
+        let mut more = self.description.system.more_requirements(&self.environment(shop), tree, shop)?;
+        more.retain(|asked| {
+            self.quirks.ignore_requires.iter().all(|name| package_name(name) != package_name(asked))
+        });
+        shop.toolchain.provide(&more, options, &context)?;
+        tree.renew(&context)
+    }
+
     fn environment(&self, shop: &Workshop) -> Environment {
         let mut env = shop.toolchain.env.clone();
         shop.toolchain.announce_targets(&mut env);

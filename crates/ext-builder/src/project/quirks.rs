@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use gpurig_host::toml_file::{Checked, LARGEST_FILE, TomlFile, check_each, check_one};
 use gpurig_host::{ByteSize, Error, Result, text};
 use gpurig_python::package_name;
 use serde::Deserialize;
 
 use crate::names;
 use crate::patterns::Patterns;
-use crate::toml_file::{Checked, LARGEST_FILE, TomlFile, check_each, check_one};
 
 /// Each with the text of its `check`.
 const BUILT_IN: [(&str, Option<&str>); 4] = [

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use gpurig_host::{Command, Context, Error, ErrorKind, Result, fs, text};
+use gpurig_host::{Command, Context, Error, ErrorKind, IoContext, Result, fs, text};
 
 const DEADLINE: Duration = Duration::from_secs(3600);
 const SCHEMES: [&str; 5] = ["https://", "http://", "ssh://", "git://", "file://"];
@@ -70,8 +70,31 @@ impl Repository {
         self.address.starts_with("file://")
     }
 
+    pub(super) fn at(self, commit: &str) -> Self {
+        Self { revision: Some(commit.into()), ..self }
+    }
+
+    /// Where an earlier fetch left it. Clones are kept by commit, so none is ever stale.
+    pub(super) fn kept(&self, context: &Context) -> Result<PathBuf> {
+        super::kept(&format!("{self:?}@{}", self.revision.as_deref().unwrap_or_default()), context)
+    }
+
+    /// A clone: the kept one, or else a new one in `dir`, which goes to the cache if `keep` is set.
+    pub(super) fn obtain(&self, dir: &Path, keep: bool, context: &Context) -> Result<PathBuf> {
+        if self.kept(context)?.is_dir() {
+            return self.kept(context);
+        }
+        self.clone_into(dir, context)?;
+        if !keep {
+            return Ok(dir.into());
+        }
+        let kept = self.clone().at(&head(dir, context)?).kept(context)?;
+        fs::publish_dir(&kept, |partial| std::fs::rename(dir, partial).cannot("move", dir))?;
+        Ok(kept)
+    }
+
     /// With its history, from which many projects take their version, and with its submodules.
-    pub(super) fn clone_into(&self, dir: &Path, context: &Context) -> Result<()> {
+    fn clone_into(&self, dir: &Path, context: &Context) -> Result<()> {
         if context.env.which("git").is_none() {
             return Err(Error::new(ErrorKind::Toolchain, "there is no git on PATH").with_fix("install git"));
         }
@@ -93,6 +116,10 @@ impl Repository {
                 .with_fix("check the address, the revision and your access")
         })
     }
+}
+
+pub(super) fn head(clone: &Path, context: &Context) -> Result<String> {
+    Ok(git(clone, &["rev-parse", "HEAD"], context)?.trim().into())
 }
 
 /// Gives `copy` a repository of its own that borrows the objects of `original`'s, which is only ever read.

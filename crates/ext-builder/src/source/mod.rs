@@ -6,6 +6,7 @@ mod tree;
 use std::path::PathBuf;
 
 use git::Repository;
+use gpurig_host::toml_file::matching;
 use gpurig_host::{Context, Error, Result, fs, text};
 use gpurig_python::{Link, package_name};
 use toolchain_probe::Python;
@@ -99,6 +100,29 @@ impl Source {
         }
     }
 
+    /// The same source, fixed at `revision` if it can move.
+    pub(crate) fn at(self, revision: Option<&str>) -> Result<Self> {
+        let Some(revision) = revision else { return Ok(self) };
+        matching(revision, "[0-9A-Za-z][0-9A-Za-z.!+]*", "a release or a commit", "2.1.2")?;
+        Ok(match self {
+            Self::Requirement { name, .. } => Self::Requirement { name, specifier: format!("=={revision}") },
+            Self::Git(repository) => Self::Git(repository.at(revision)),
+            fixed => fixed,
+        })
+    }
+
+    /// What [`at`](Self::at) takes to give `tree` again, whose package has `version`.
+    pub(crate) fn revision(&self, tree: &Tree, version: &str, context: &Context) -> Option<String> {
+        match self {
+            Self::Git(_) => git::head(tree.origin(), context).ok(),
+            Self::Requirement { .. } => {
+                let pinned = self.release().and_then(|(_, version)| version);
+                pinned.or(version.split('+').next()).filter(|version| !version.is_empty()).map(String::from)
+            }
+            _ => None,
+        }
+    }
+
     /// The name and, if it is pinned, the version, where the source tells them without being fetched.
     pub(crate) fn release(&self) -> Option<(&str, Option<&str>)> {
         let Self::Requirement { name, specifier } = self else { return None };
@@ -130,16 +154,28 @@ impl Source {
             (Self::Subfolder { top, inner }, _) => {
                 return Tree::of_folder(top, inner, work, context).map(Some);
             }
-            (Self::Git(repository), _) if may_download || repository.is_local() => {
-                let clone = work.build.join("clone");
-                repository.clone_into(&clone, context)?;
+            (Self::Git(repository), _)
+                if may_download || repository.is_local() || repository.kept(context)?.is_dir() =>
+            {
+                let clone = repository.obtain(
+                    &work.build.join("clone"),
+                    options.fetch_only && may_download,
+                    context,
+                )?;
                 return Tree::of_folder(&clone, &repository.subdirectory, work, context).map(Some);
             }
             (Self::Sdist(path), _) => path.clone(),
             (_, Some(cached)) => cached,
             (Self::Address(link), _) if may_download || link.local_path().is_some() => {
                 context.step(format!("Downloading {link}"));
-                link.fetch(&work.build.join("download"), context)?
+                let sdist = link.fetch(&work.build.join("download"), context)?;
+                if options.fetch_only && may_download {
+                    fs::copy(&sdist, &kept(&link.to_string(), context)?)?;
+                }
+                sdist
+            }
+            (Self::Address(link), _) if kept(&link.to_string(), context)?.is_file() => {
+                kept(&link.to_string(), context)?
             }
             (Self::Requirement { name, specifier }, _) if may_download => {
                 gpurig_python::fetch_sdist(name, specifier, python, context)?
@@ -157,6 +193,11 @@ impl Source {
         let message = format!("{} is not in the cache, and --offline forbids a download", what.trim_end());
         Error::input(message, "name its sdist or a checkout, or run once without --offline")
     }
+}
+
+/// Where a fetch leaves the file or the clone that `name` stands for.
+fn kept(name: &str, context: &Context) -> Result<PathBuf> {
+    Ok(context.cache_dir()?.join("sources-v1").join(&blake3::hash(name.as_bytes()).to_hex()[..32]))
 }
 
 #[cfg(test)]

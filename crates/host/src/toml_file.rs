@@ -2,37 +2,44 @@
 
 use std::path::{Path, PathBuf};
 
-use gpurig_host::{ByteSize, Error, Result, text};
+use regex::Regex;
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
-pub(crate) const LARGEST_FILE: ByteSize = ByteSize::mib(1);
+use crate::{ByteSize, Error, Result, text};
+
+/// The size past which a file is refused.
+pub const LARGEST_FILE: ByteSize = ByteSize::mib(1);
 const FORMAT_VERSION: u32 = 1;
 const WIDEST_EXCERPT: usize = 200;
 
+/// The text of a file, with the name that errors give it.
 #[derive(Debug, Clone)]
-pub(crate) struct TomlFile {
+pub struct TomlFile {
     path: PathBuf,
     text: String,
 }
 
 impl TomlFile {
-    pub(crate) fn read(path: &Path) -> Result<Self> {
+    /// Reads the file, without parsing it yet.
+    pub fn read(path: &Path) -> Result<Self> {
         let unreadable =
             |error: Error| Error::input(error.to_string(), error.fix().unwrap_or("check the path"));
         Ok(Self::new(path, &text::read(path, LARGEST_FILE).map_err(unreadable)?))
     }
 
-    pub(crate) fn new(path: impl Into<PathBuf>, text: &str) -> Self {
+    /// As if `path` held `text`.
+    pub fn new(path: impl Into<PathBuf>, text: &str) -> Self {
         Self { path: path.into(), text: text.replace("\r\n", "\n").replace('\r', "\n") }
     }
 
     /// The same text under the name that its user knows it by.
-    pub(crate) fn shown_as(self, path: PathBuf) -> Self {
+    pub fn shown_as(self, path: PathBuf) -> Self {
         Self { path, ..self }
     }
 
-    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+    /// The whole file as a `T`.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|cause| {
             let error =
                 Error::input(cause.message().replace("unknown field", "unknown key"), "correct that line");
@@ -41,7 +48,7 @@ impl TomlFile {
     }
 
     /// For our own formats. The version is read first, since a later one may have keys that this release lacks.
-    pub(crate) fn parse_versioned<T: DeserializeOwned>(&self) -> Result<T> {
+    pub fn parse_versioned<T: DeserializeOwned>(&self) -> Result<T> {
         match self.parse::<toml::Table>()?.get("schema-version") {
             Some(version) if version.as_integer() != Some(FORMAT_VERSION.into()) => {
                 let message = format!("this gpurig reads schema-version {FORMAT_VERSION}, and not {version}");
@@ -53,7 +60,7 @@ impl TomlFile {
     }
 
     /// Adds to `error` the place of `key`, such as `extension.0.sources.2`, or of as much of it as is there.
-    pub(crate) fn locate(&self, key: &str, error: Error) -> Error {
+    pub fn locate(&self, key: &str, error: Error) -> Error {
         let root =
             DeValue::Table(DeTable::parse(&self.text).map(toml::Spanned::into_inner).unwrap_or_default());
         let (mut value, mut offset) = (&root, 0);
@@ -80,21 +87,35 @@ impl TomlFile {
 }
 
 /// The error is a mistake, with the key that [`TomlFile::locate`] takes.
-pub(crate) type Checked = std::result::Result<(), Box<(String, Error)>>;
+pub type Checked = std::result::Result<(), Box<(String, Error)>>;
 
-pub(crate) fn mistake(key: &str, error: Error) -> Checked {
+/// `error` as the mistake at `key`.
+pub fn mistake(key: &str, error: Error) -> Checked {
     Err(Box::new((key.into(), error)))
 }
 
-pub(crate) fn check_one(key: &str, text: Option<&String>, check: impl Fn(&str) -> Result<()>) -> Checked {
+/// Checks the value of `key`, if it has one.
+pub fn check_one(key: &str, text: Option<&String>, check: impl Fn(&str) -> Result<()>) -> Checked {
     text.map_or(Ok(()), |text| check(text).or_else(|error| mistake(key, error)))
 }
 
-pub(crate) fn check_each(key: &str, items: &[String], check: impl Fn(&str) -> Result<()>) -> Checked {
+/// Checks each item of the list at `key`.
+pub fn check_each(key: &str, items: &[String], check: impl Fn(&str) -> Result<()>) -> Checked {
     items
         .iter()
         .enumerate()
         .try_for_each(|(index, item)| check_one(&format!("{key}.{index}"), Some(item), &check))
+}
+
+/// Fails unless all of `text` fits the regular expression `pattern`. The error says that it is not `kind`.
+pub fn matching(text: &str, pattern: &str, kind: &str, example: &str) -> Result<()> {
+    match Regex::new(&format!("^(?:{pattern})$")).is_ok_and(|pattern| pattern.is_match(text)) {
+        true => Ok(()),
+        false => Err(Error::input(
+            format!("`{}` is not {kind}", text::redact(text).escape_debug()),
+            format!("write one such as {example}"),
+        )),
+    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,47 @@
+//! `--slurm`, and the hidden command by which each binary is its own worker on the nodes.
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Args;
+use ext_builder::slurm::{Slurm, serve};
+use gpurig_host::{Environment, Error, IoContext, Result};
+
+use crate::shell;
+
+/// The first argument that makes a binary call [`worker_main`].
+pub const WORKER: &str = "slurm-worker";
+
+#[derive(Args)]
+pub(crate) struct SlurmArgs {
+    /// Compile on N Slurm nodes: those of this job, or else of one that is asked for
+    #[arg(long, value_name = "N")]
+    slurm: Option<NonZeroUsize>,
+    /// More flags for asking, such as "-A project -p cpu -t 60"
+    #[arg(long, value_name = "FLAGS", requires = "slurm", allow_hyphen_values = true)]
+    slurm_flags: Option<String>,
+}
+
+impl SlurmArgs {
+    pub(crate) fn into_options(self) -> Result<Option<Slurm>> {
+        let Some(nodes) = self.slurm else { return Ok(None) };
+        let mut slurm = Slurm::new(nodes, vec![own_path()?, WORKER.into()]);
+        slurm.flags = shlex::split(&self.slurm_flags.unwrap_or_default())
+            .ok_or_else(|| Error::input("--slurm-flags has a quote that is never closed", "close it"))?;
+        Ok(Some(slurm))
+    }
+}
+
+pub(crate) fn own_path() -> Result<OsString> {
+    Ok(std::env::current_exe().cannot("find", Path::new("this program"))?.into())
+}
+
+/// Serves a build over standard input and output.
+pub fn worker_main() -> ExitCode {
+    shell::run(false, |cancel| {
+        serve(std::io::stdin(), std::io::stdout(), &Environment::current()?, cancel)
+            .map(|()| ExitCode::SUCCESS)
+    })
+}

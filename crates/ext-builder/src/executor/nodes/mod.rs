@@ -1,0 +1,257 @@
+//! Slurm nodes that compile for this build. Files travel by the shared cache folder, and no file is ever locked.
+
+mod batch;
+mod messages;
+mod serve;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use batch::Batch;
+use gpurig_host::{
+    ByteSize, CancelToken, Child, Context, Environment, Error, ErrorKind, IoContext, Result, fs, text,
+};
+use gpurig_slurm::{Allocation, has_flag};
+use messages::{Answer, Hangup, LONGEST_SILENCE, Line, Order, RELEASE, Setting};
+pub use serve::serve;
+
+use super::run::TICK;
+use super::{Executor, Room};
+use crate::Event;
+use crate::event::in_context;
+use crate::settings::Parallelism;
+
+/// A node may have to boot, or run a long prolog.
+const START_DEADLINE: Duration = Duration::from_secs(600);
+/// Enough for flash-attn's hungriest unit, with the scheduler's headroom.
+const MEMORY_PER_JOB: ByteSize = ByteSize::mib(7168);
+
+/// How to spread a build over Slurm nodes. They must see the cache, the environment and the worker at the same paths.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Slurm {
+    /// How many nodes. Inside a job they are among its own, and otherwise they are asked for.
+    pub nodes: NonZeroUsize,
+    /// A program and its arguments, which must call [`serve`].
+    pub worker: Vec<OsString>,
+    /// More flags for `salloc`, such as an account.
+    pub flags: Vec<String>,
+}
+
+impl Slurm {
+    /// `nodes` nodes, each running `worker`.
+    pub fn new(nodes: NonZeroUsize, worker: Vec<OsString>) -> Self {
+        Self { nodes, worker, flags: Vec::new() }
+    }
+
+    /// Refuses now what would otherwise fail after the set-up.
+    pub(crate) fn check(&self, env: &Environment) -> Result<()> {
+        let wanted = self.nodes.get();
+        match Allocation::current(env)? {
+            Some(job) if job.nodes().len() < wanted => Err(Error::input(
+                format!("--slurm {wanted}: job {} has only {}", job.id(), job.nodes().join(", ")),
+                format!("ask for fewer, or start the job with --nodes={wanted}"),
+            )),
+            _ if env.which("srun").is_none() => Err(Error::input(
+                "--slurm: there is no srun on PATH",
+                "run this on a Slurm cluster, or leave the flag out",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whole nodes, unless `jobs` or the user's flags say how much of each.
+    fn request(&self, jobs: Option<usize>, memory: Option<ByteSize>) -> Vec<String> {
+        let mut flags: Vec<_> =
+            ["--job-name=gpurig-build", "--ntasks-per-node=1", "--no-kill"].map(String::from).into();
+        flags.push(format!("--nodes={}", self.nodes));
+        let names_cores = has_flag(&self.flags, &["--cpus-per-task", "-c", "--exclusive"]);
+        if !names_cores {
+            flags.push(jobs.map_or("--exclusive".into(), |jobs| format!("--cpus-per-task={jobs}")));
+        }
+        let whole = (!names_cores).then_some(ByteSize(0));
+        let memory = memory.or(jobs.map(|jobs| MEMORY_PER_JOB.scaled(jobs as f64))).or(whole);
+        if !has_flag(&self.flags, &["--mem", "--mem-per-cpu", "--mem-per-gpu"]) {
+            flags.extend(memory.map(|memory| format!("--mem={}M", memory.0.div_ceil(ByteSize::mib(1).0))));
+        }
+        [flags, self.flags.clone()].concat()
+    }
+}
+
+/// The nodes of one build. They are taken when the first unit needs them, and given back on drop.
+pub(crate) struct Nodes {
+    slurm: Slurm,
+    parallelism: Parallelism,
+    /// The user's own, for Slurm's commands.
+    env: Environment,
+    /// Holds a folder for each ticket.
+    dir: PathBuf,
+    last_ticket: usize,
+    nodes: Vec<Node>,
+    allocation: Option<Allocation>,
+}
+
+struct Node {
+    name: String,
+    log: PathBuf,
+    /// 0 once it is given up.
+    slots: usize,
+    room: Room,
+    line: Option<Line<Answer, Order>>,
+    srun: Child,
+}
+
+impl Nodes {
+    pub(crate) fn new(slurm: &Slurm, parallelism: Parallelism, env: &Environment, dir: PathBuf) -> Self {
+        Self {
+            slurm: slurm.clone(),
+            parallelism,
+            env: env.clone(),
+            dir,
+            last_ticket: 0,
+            nodes: Vec::new(),
+            allocation: None,
+        }
+    }
+
+    /// Readies every node that is left for the units of `executor`.
+    pub(super) fn begin_batch<'a>(&'a mut self, executor: &'a Executor) -> Result<Batch<'a>> {
+        if self.allocation.is_none() {
+            let env = self.env.clone();
+            in_context(&env, executor.cancel, executor.on_event, |context| {
+                self.take(executor.memory, &context)
+            })?;
+        }
+        let setting = Setting {
+            release: RELEASE.into(),
+            variables: executor.env.vars().map(|(name, value)| (name.into(), value.into())).collect(),
+            roots: executor.cache.roots().clone(),
+            scratch: executor.scratch.clone(),
+            tickets: self.dir.clone(),
+            jobs: self.parallelism.jobs_asked,
+            nvcc_threads: self.parallelism.nvcc_threads,
+            memory: executor.memory,
+        };
+        self.nodes.iter().for_each(|node| node.send(Order::Begin(setting.clone().into())));
+        let mut losses = Vec::new();
+        for node in self.nodes.iter_mut().filter(|node| node.line.is_some()) {
+            if let Some(why) = node.await_readiness(executor.cancel)? {
+                node.give_up();
+                losses.push(format!("node {} is given up: {why}", node.name));
+            }
+        }
+        if self.nodes.iter().all(|node| node.slots == 0) {
+            return Err(none_left(&losses.join("\n")));
+        }
+        losses.into_iter().for_each(|loss| (executor.on_event)(Event::Notice(loss)));
+        Ok(Batch { nodes: self, cache: executor.cache, attempts: BTreeMap::new() })
+    }
+
+    fn take(&mut self, memory: Option<ByteSize>, context: &Context) -> Result<()> {
+        fs::create_dir(&self.dir)?;
+        let allocation = match Allocation::current(context.env)? {
+            Some(own) => own,
+            None => {
+                let flags = self.slurm.request(self.parallelism.jobs_asked, memory);
+                context.step(format!("Waiting for Slurm: salloc {}", flags.join(" ")));
+                Allocation::request(&flags, context)?
+            }
+        };
+        let names: Vec<_> = allocation.nodes().iter().take(self.slurm.nodes.get()).cloned().collect();
+        context.step(format!("Compiling on {} in job {}", names.join(", "), allocation.id()));
+        let allocation = self.allocation.insert(allocation);
+        for name in names {
+            let log = self.dir.join(format!("{name}.log"));
+            let pipe = || std::io::pipe().cannot("talk to", Path::new("srun"));
+            let ((orders_in, orders), (answers, answers_out)) = (pipe()?, pipe()?);
+            let step =
+                allocation.step_on(&name, context.env)?.args(["--job-name=gpurig-compile", "--chdir=/"]);
+            let step = step.args(&self.slurm.worker).input(orders_in);
+            let srun = step.spawn_with(answers_out, File::create(&log).cannot("write", &log)?)?;
+            let (line, room) = (
+                Some(Line::open(answers, orders, START_DEADLINE)),
+                Room { bytes: ByteSize(0), bound_by: String::new() },
+            );
+            self.nodes.push(Node { name, log, slots: 0, room, line, srun });
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Nodes {
+    fn drop(&mut self) {
+        // A worker ends when its line does, and its step then counts as completed.
+        self.nodes.iter_mut().for_each(|node| node.line = None);
+        for node in self.nodes.iter_mut().filter(|node| node.slots > 0) {
+            let _ = node.srun.wait(Duration::from_secs(3), &CancelToken::default());
+        }
+    }
+}
+
+impl Node {
+    fn send(&self, order: Order) {
+        if let Some(line) = &self.line {
+            line.send(order);
+        }
+    }
+
+    /// The error is why the node must be given up.
+    fn next(&mut self) -> Result<Option<Answer>, String> {
+        self.line.as_mut().map_or(Ok(None), Line::next).map_err(|hangup| match hangup {
+            Hangup::Silent => format!("it has not answered for {} s", LONGEST_SILENCE.as_secs()),
+            Hangup::Closed => {
+                let said = text::tail(&crate::diagnose::read_log(&self.log), 3).replace('\n', "; ");
+                format!("its worker ended ({said})")
+            }
+        })
+    }
+
+    /// Returns why the node must be given up, if it must.
+    fn await_readiness(&mut self, cancel: &CancelToken) -> Result<Option<String>> {
+        loop {
+            cancel.check()?;
+            match self.next() {
+                Ok(Some(Answer::Ready { slots, room })) => {
+                    (self.slots, self.room) = (slots, room);
+                    return Ok(None);
+                }
+                Ok(Some(Answer::Unfit { why })) | Err(why) => return Ok(Some(why)),
+                Ok(Some(_)) => {}
+                Ok(None) => std::thread::sleep(TICK),
+            }
+        }
+    }
+
+    fn give_up(&mut self) {
+        (self.slots, self.line) = (0, None);
+        self.srun.kill();
+    }
+}
+
+pub(super) fn none_left(losses: &str) -> Error {
+    Error::new(ErrorKind::Program, format!("no node is left to compile on\n{losses}")).with_fix(
+        "run it again, since finished units are kept. The nodes must share this program, the environment and the cache \
+         (GPURIG_CACHE_DIR); if their system differs from this machine's, start the build inside a job",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whole_nodes_are_asked_for_unless_jobs_or_flags_say_less() {
+        let request = |flags: &[&str], jobs, memory| {
+            let flags = flags.iter().map(|&flag| flag.into()).collect();
+            Slurm { flags, ..Slurm::new(NonZeroUsize::MIN, Vec::new()) }.request(jobs, memory)[4..].join(" ")
+        };
+        assert_eq!(request(&["-A", "x"], None, None), "--exclusive --mem=0M -A x");
+        assert_eq!(request(&[], Some(4), None), "--cpus-per-task=4 --mem=28672M");
+        assert_eq!(request(&["-c8"], None, Some(ByteSize::mib(9))), "--mem=9M -c8");
+        assert_eq!(request(&["--mem-per-cpu=1G"], Some(2), None), "--cpus-per-task=2 --mem-per-cpu=1G");
+    }
+}

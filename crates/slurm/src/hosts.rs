@@ -1,0 +1,162 @@
+//! Host lists such as `rack[1-2]n[01-16],login`.
+
+use gpurig_host::{Error, Result};
+
+const MOST_HOSTS: usize = 100_000;
+/// As in the DNS.
+const LONGEST_NAME: usize = 253;
+
+/// The names in `list`, in order. A list of more than 100,000 is refused before any is made.
+pub fn expand_hosts(list: &str) -> Result<Vec<String>> {
+    let refuse = |why: String| {
+        let shown: String = list.escape_debug().take(80).collect();
+        Error::input(format!("the host list `{shown}` {why}"), "write one such as n1,n2 or node[01-16]")
+    };
+    let patterns = entries(list).map(pattern).collect::<Result<Vec<_>, _>>().map_err(refuse)?;
+    let count = |parts: &Vec<Part>| parts.iter().map(Part::len).fold(1, usize::saturating_mul);
+    if patterns.iter().map(count).fold(0, usize::saturating_add) > MOST_HOSTS {
+        return Err(refuse(format!("names more than the limit of {MOST_HOSTS} hosts")));
+    }
+    let names =
+        |parts: &Vec<Part>| parts.iter().fold(vec![String::new()], |starts, part| part.after(&starts));
+    Ok(patterns.iter().flat_map(names).collect())
+}
+
+fn entries(list: &str) -> impl Iterator<Item = &str> {
+    let mut in_brackets = false;
+    let is_separator = move |c| {
+        in_brackets = c == '[' || in_brackets && c != ']';
+        c == ',' && !in_brackets
+    };
+    list.split(is_separator).map(str::trim)
+}
+
+enum Part<'a> {
+    Text(&'a str),
+    Numbers(Vec<Range>),
+}
+
+struct Range {
+    first: usize,
+    last: usize,
+    /// Numbers are padded to the width of the first.
+    width: usize,
+}
+
+impl Part<'_> {
+    fn len(&self) -> usize {
+        match self {
+            Self::Text(_) => 1,
+            Self::Numbers(ranges) => ranges
+                .iter()
+                .map(|range| (range.last - range.first).saturating_add(1))
+                .fold(0, usize::saturating_add),
+        }
+    }
+
+    fn widest(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Numbers(ranges) => {
+                ranges.iter().map(|range| range.width.max(range.last.to_string().len())).max().unwrap_or(0)
+            }
+        }
+    }
+
+    fn after(&self, starts: &[String]) -> Vec<String> {
+        let spelled = |&Range { first, last, width }: &Range| {
+            (first..=last).map(move |number| format!("{number:0width$}"))
+        };
+        let ends: Vec<String> = match self {
+            Self::Text(text) => vec![(*text).into()],
+            Self::Numbers(ranges) => ranges.iter().flat_map(spelled).collect(),
+        };
+        starts.iter().flat_map(|start| ends.iter().map(move |end| format!("{start}{end}"))).collect()
+    }
+}
+
+fn pattern(entry: &str) -> Result<Vec<Part<'_>>, String> {
+    if entry.is_empty() {
+        return Err("has an empty entry".into());
+    } else if entry.starts_with('-') {
+        return Err("has a name that begins with a dash".into());
+    }
+    let (mut parts, mut rest) = (Vec::new(), entry);
+    while !rest.is_empty() {
+        if let Some(opened) = rest.strip_prefix('[') {
+            let (ranges, after) = opened.split_once(']').ok_or("has a `[` that is never closed")?;
+            parts.push(Part::Numbers(ranges.split(',').map(range).collect::<Result<_, _>>()?));
+            rest = after;
+        } else {
+            let (text, after) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
+            if let Some(odd) = text.chars().find(|&c| !c.is_ascii_alphanumeric() && !"._-".contains(c)) {
+                return Err(format!("holds {odd:?}, which no host name has"));
+            }
+            parts.push(Part::Text(text));
+            rest = after;
+        }
+    }
+    match parts.iter().map(Part::widest).sum() {
+        ..=LONGEST_NAME => Ok(parts),
+        _ => Err(format!("has a name of more than {LONGEST_NAME} characters")),
+    }
+}
+
+fn range(text: &str) -> Result<Range, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let number = |digits: &str| digits.trim().parse().ok().filter(|_| !digits.contains('+'));
+    match (number(first), number(last)) {
+        (Some(low), Some(high)) if low <= high => {
+            Ok(Range { first: low, last: high, width: first.trim().len() })
+        }
+        _ => Err(format!("has `{}`, which is no rising range of numbers", text.escape_debug())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn ranges_multiply_and_keep_their_padding() {
+        assert_eq!(
+            expand_hosts(" r[1-2]_n[09-10] , a.b ").unwrap(),
+            ["r1_n09", "r1_n10", "r2_n09", "r2_n10", "a.b"]
+        );
+        assert_eq!(expand_hosts("n[1,9-10]-ib").unwrap(), ["n1-ib", "n9-ib", "n10-ib"]);
+    }
+
+    #[test]
+    fn what_is_no_host_list_is_refused_with_its_cause() {
+        for (list, cause) in [
+            ("", "empty entry"),
+            ("a,,b", "empty entry"),
+            ("-oProxyCommand=x", "dash"),
+            ("a b", "' '"),
+            ("$(id)", "'$'"),
+            ("n[1-2", "never closed"),
+            ("n[3-1]", "rising"),
+            ("n[1-99999999]", "limit"),
+            ("n[0-18446744073709551615][1-9]", "limit"),
+            (&"[1]".repeat(300), "253"),
+        ] {
+            let error = expand_hosts(list).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() })]
+
+        #[test]
+        fn an_expansion_is_plain_and_expands_to_itself(list in r"(n|0|12|-|,|\[|\]|\[1-3\]|\[07,9\]| |é|\$){0,7}") {
+            if let Ok(names) = expand_hosts(&list) {
+                prop_assert!(names.iter().all(|name| !name.starts_with('-') && !name.contains([' ', '$', '[', ']'])));
+                prop_assert_eq!(expand_hosts(&names.join(",")).unwrap(), names);
+            }
+        }
+    }
+}

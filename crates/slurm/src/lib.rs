@@ -1,0 +1,28 @@
+//! Slurm, through its own commands: host lists, allocations and their steps, and batch jobs.
+//!
+//! This crate knows nothing of what runs on the nodes.
+//!
+//! ```
+//! assert_eq!(gpurig_slurm::expand_hosts("gpu[08-10],login")?, ["gpu08", "gpu09", "gpu10", "login"]);
+//! # Ok::<(), gpurig_host::Error>(())
+//! ```
+
+mod allocation;
+mod flags;
+mod hosts;
+mod job;
+mod script;
+
+pub use allocation::Allocation;
+pub use flags::{flag_value, has_flag, time_limit};
+use gpurig_host::{Command, Environment, Error, ErrorKind, Result};
+pub use hosts::expand_hosts;
+pub use job::{Ending, Job, Stream};
+pub use script::Script;
+
+fn command(name: &str, env: &Environment) -> Result<Command> {
+    env.which(name).map(|program| Command::new(program, env)).ok_or_else(|| {
+        Error::new(ErrorKind::Toolchain, format!("there is no {name} on PATH"))
+            .with_fix("run this on a login node of a Slurm cluster, with Slurm's module loaded")
+    })
+}
