@@ -1,11 +1,15 @@
 //! The command lines of gpurig's tools. This library exists so that the binaries and `cargo xtask` share them;
 //! programs should depend on the tools' own crates.
 
+#[cfg(feature = "env-provision")]
+#[doc(hidden)]
+pub mod env_provision;
 #[doc(hidden)]
 pub mod ext_builder;
 #[cfg(feature = "membw")]
 #[doc(hidden)]
 pub mod membw;
+mod progress;
 mod shell;
 #[doc(hidden)]
 pub mod slurm;

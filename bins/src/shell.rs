@@ -69,7 +69,7 @@ fn finding_for(stream: &impl IsTerminal, finding: &Finding) -> String {
 
 /// Parses the command line, or reports why not.
 pub(crate) fn parse<T: clap::Parser>(args: Vec<OsString>) -> Result<T, ExitCode> {
-    let json = args.iter().any(|arg| arg == "--json");
+    let json = args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json");
     T::try_parse_from(args).map_err(|usage| {
         let _ = usage.print();
         if !usage.use_stderr() {
@@ -118,4 +118,12 @@ pub(crate) fn run(json: bool, job: impl FnOnce(&CancelToken) -> Result<ExitCode,
         (ErrorKind::Input, _) => BAD_INPUT,
         _ => JOB_FAILED,
     })
+}
+
+/// Values are parsed here and not by clap, which would drop the fix that comes with each error.
+pub(crate) fn value<T: std::str::FromStr<Err = Error>>(
+    flag: &str,
+    text: Option<String>,
+) -> Result<Option<T>, Error> {
+    text.map(|text| text.parse().map_err(|error: Error| error.about(flag))).transpose()
 }

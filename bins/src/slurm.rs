@@ -25,10 +25,10 @@ pub(crate) struct SlurmArgs {
 }
 
 impl SlurmArgs {
-    pub(crate) fn into_options(self) -> Result<Option<Slurm>> {
+    pub(crate) fn options(&self) -> Result<Option<Slurm>> {
         let Some(nodes) = self.slurm else { return Ok(None) };
         let mut slurm = Slurm::new(nodes, vec![own_path()?, WORKER.into()]);
-        slurm.flags = shlex::split(&self.slurm_flags.unwrap_or_default())
+        slurm.flags = shlex::split(self.slurm_flags.as_deref().unwrap_or_default())
             .ok_or_else(|| Error::input("--slurm-flags has a quote that is never closed", "close it"))?;
         Ok(Some(slurm))
     }

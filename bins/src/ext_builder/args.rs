@@ -2,11 +2,11 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use clap::{Args, Parser};
 use ext_builder::{BuildOptions, Environment, Error, Request, Result, flash_attn};
 
+use crate::shell::value;
 use crate::slurm::SlurmArgs;
 
 const EXAMPLES: &str = "Examples:
@@ -179,7 +179,7 @@ impl BuildArgs {
         options.install = self.install;
         options.jobs = self.jobs;
         options.memory = value("--memory", self.memory)?;
-        options.slurm = self.slurm.into_options()?;
+        options.slurm = self.slurm.options()?;
         options.find_links = self.find_links;
         options.explain = self.explain;
         options.keep_files = self.keep_files;
@@ -187,11 +187,6 @@ impl BuildArgs {
         options.dry_run = self.dry_run;
         Ok(options)
     }
-}
-
-/// Values are parsed here and not by clap, which would drop the fix that comes with each error.
-pub(super) fn value<T: FromStr<Err = Error>>(flag: &str, text: Option<String>) -> Result<Option<T>> {
-    text.map(|text| text.parse().map_err(|error: Error| error.about(flag))).transpose()
 }
 
 /// The items of a flag that may be repeated, and whose values are lists.

@@ -6,8 +6,8 @@ use clap::{Args, Subcommand};
 use ext_builder::cache::{self, Limits, Pruned, Transferred};
 use ext_builder::{CancelToken, Environment, Error, Result};
 
-use super::args::value;
 use crate::shell;
+use crate::shell::value;
 
 /// Look at, shrink or move the cache of compiled objects.
 #[derive(Args)]

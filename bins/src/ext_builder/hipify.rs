@@ -6,7 +6,7 @@ use clap::Args;
 use ext_builder::hipify::{self, Request};
 use ext_builder::{CancelToken, Environment, Result};
 
-use super::progress::Display;
+use crate::progress::Display;
 use crate::shell;
 
 /// Translate a copy of CUDA sources to HIP, and print the files to compile.

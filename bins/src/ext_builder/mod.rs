@@ -3,7 +3,6 @@
 mod args;
 mod cache;
 mod hipify;
-mod progress;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -11,8 +10,8 @@ use std::process::ExitCode;
 use args::{BuildArgs, FlashAttnArgs, SourceArgs};
 use clap::{Parser, Subcommand};
 use ext_builder::{CancelToken, Environment, ErrorKind, Event, Report, Result, UnitCounts, flash_attn};
-use progress::{Display, clock};
 
+use crate::progress::{Display, clock};
 use crate::{shell, slurm};
 
 /// Builds native PyTorch extensions into verified wheels.

@@ -36,6 +36,16 @@ pub enum Event {
     },
 }
 
+impl From<Note> for Event {
+    fn from(note: Note) -> Self {
+        match note {
+            Note::Step(text) => Self::Step(text),
+            Note::Notice(text) => Self::Notice(text),
+            other => Self::Notice(format!("{other:?}")),
+        }
+    }
+}
+
 /// Runs `job` with a context whose notes become events.
 pub(crate) fn in_context<T>(
     env: &Environment,
@@ -43,11 +53,7 @@ pub(crate) fn in_context<T>(
     on_event: &OnEvent,
     job: impl FnOnce(Context) -> Result<T>,
 ) -> Result<T> {
-    let on_note = |note| match note {
-        Note::Step(text) => on_event(Event::Step(text)),
-        Note::Notice(text) => on_event(Event::Notice(text)),
-        _ => {}
-    };
+    let on_note = |note: Note| on_event(note.into());
     // A signal also ends the probes that are running, whose failures would then mislead.
     job(Context::new(env, cancel, &on_note)).map_err(|error| cancel.check().err().unwrap_or(error))
 }

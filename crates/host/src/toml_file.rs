@@ -87,7 +87,7 @@ impl TomlFile {
 }
 
 /// The error is a mistake, with the key that [`TomlFile::locate`] takes.
-pub type Checked = std::result::Result<(), Box<(String, Error)>>;
+pub type Checked<T = ()> = std::result::Result<T, Box<(String, Error)>>;
 
 /// `error` as the mistake at `key`.
 pub fn mistake(key: &str, error: Error) -> Checked {

@@ -17,6 +17,7 @@ mod uv;
 
 use std::time::Duration;
 
+pub use conda::conda_programs;
 pub use environment::{torch_environment, torch_environment_if_cached};
 pub use links::Link;
 pub use packages::{
@@ -26,9 +27,10 @@ pub use packages::{
 pub use sdist::{fetch_sdist, newest_cached_sdist, sdist_if_cached};
 pub use toolkit::{cached_toolkits, install_toolkit};
 pub use unpack::unpack;
+pub use uv::Uv;
 
-/// Gigabytes over a slow link. The installers have their own, shorter limits on a stalled connection.
-const INSTALL_DEADLINE: Duration = Duration::from_secs(6 * 3600);
+/// How long an install may take: gigabytes over a slow link. The installers have their own, shorter limits on a stalled connection.
+pub const INSTALL_DEADLINE: Duration = Duration::from_secs(6 * 3600);
 
 /// A short folder name that differs whenever `parts` do.
 fn digest<P: AsRef<std::ffi::OsStr>>(parts: impl IntoIterator<Item = P>) -> String {

@@ -15,7 +15,8 @@ use crate::{INSTALL_DEADLINE, download, unpack};
 const OLDEST: Version = Version::new(0, 8);
 const STANDALONE_RELEASES: &str = "https://github.com/astral-sh/uv/releases/latest/download";
 
-pub(crate) struct Uv<'a> {
+/// uv, under the user's index settings.
+pub struct Uv<'a> {
     program: PathBuf,
     pub(crate) index: IndexSettings,
     context: Context<'a>,
@@ -23,7 +24,7 @@ pub(crate) struct Uv<'a> {
 
 impl<'a> Uv<'a> {
     /// A recent enough uv from `PATH` or from the cache.
-    pub(crate) fn find(context: &Context<'a>) -> Result<Option<Self>> {
+    pub fn find(context: &Context<'a>) -> Result<Option<Self>> {
         let recent = |program: &PathBuf| {
             let output = Command::new(program, context.env)
                 .arg("--version")
@@ -36,7 +37,7 @@ impl<'a> Uv<'a> {
     }
 
     /// As [`find`](Self::find), installing uv in the cache if there is none.
-    pub(crate) fn get(context: &Context<'a>) -> Result<Self> {
+    pub fn get(context: &Context<'a>) -> Result<Self> {
         if let Some(uv) = Self::find(context)? {
             return Ok(uv);
         }
@@ -55,16 +56,18 @@ impl<'a> Uv<'a> {
         Ok(Self { program, index, context: *context })
     }
 
-    pub(crate) fn command<A: AsRef<OsStr>>(&self, args: impl IntoIterator<Item = A>) -> Command {
+    /// uv with `args`, without colours or progress.
+    pub fn command<A: AsRef<OsStr>>(&self, args: impl IntoIterator<Item = A>) -> Command {
         Command::new(&self.program, &self.index.env).args(["--color", "never", "--no-progress"]).args(args)
     }
 
     /// `uv pip ACTION` for the interpreter `python`, against the user's index.
-    pub(crate) fn pip(&self, action: &str, python: &Path) -> Command {
+    pub fn pip(&self, action: &str, python: &Path) -> Command {
         self.command(["pip", action, "--python"]).arg(python).args(&self.index.args)
     }
 
-    pub(crate) fn run(&self, command: Command) -> Result<Output> {
+    /// Runs one of its commands to the end.
+    pub fn run(&self, command: Command) -> Result<Output> {
         command.output(INSTALL_DEADLINE, self.context.cancel).map_err(|error| match error.kind() {
             ErrorKind::Program => error
                 .with_fix("check the version asked for, the network, and the index settings of uv or pip"),

@@ -32,15 +32,6 @@ pub struct Job {
     id: String,
 }
 
-/// Which of a job's logs some text is from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stream {
-    /// Its standard output, or both where they share a file.
-    Output,
-    /// Its standard error.
-    Errors,
-}
-
 /// How a job ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -56,9 +47,9 @@ pub struct Ending {
 }
 
 impl Job {
-    /// Hands `script` to `sbatch`, from the working folder of `context`.
-    pub fn submit(script: &Path, context: &Context) -> Result<Self> {
-        let sbatch = command("sbatch", context.env)?.arg("--parsable").arg(script);
+    /// Hands `script` to `sbatch` with `flags`, from the working folder of `context`.
+    pub fn submit(script: &Path, flags: &[String], context: &Context) -> Result<Self> {
+        let sbatch = command("sbatch", context.env)?.arg("--parsable").args(flags).arg(script);
         let output = sbatch.output(DEADLINE, context.cancel).map_err(|error| {
             error.with_fix("check the account (-A), the partition (-p) and the resources against `sinfo`")
         })?;
@@ -78,7 +69,7 @@ impl Job {
 
     /// Waits for the end, through any requeues, and hands each new line of its logs to `on_line`.
     /// Cancelling stops the waiting, and not the job.
-    pub fn wait(&self, context: &Context, on_line: &dyn Fn(Stream, &str)) -> Result<Ending> {
+    pub fn wait(&self, context: &Context, on_line: &dyn Fn(&str)) -> Result<Ending> {
         let (began, mut answered) = (Instant::now(), Instant::now());
         let (mut logs, mut told) = (Vec::<Log>::new(), String::new());
         loop {
@@ -160,20 +151,18 @@ impl Status {
     fn logs(&self) -> Vec<Log> {
         let (output, errors) = (self.path("StdOut"), self.path("StdErr"));
         let errors = errors.filter(|errors| Some(errors) != output.as_ref());
-        let logs = [(Stream::Errors, errors), (Stream::Output, output)].into_iter();
-        logs.filter_map(|(stream, path)| Some(Log { stream, path: path?, offset: 0 })).collect()
+        errors.into_iter().chain(output).map(|path| Log { path, offset: 0 }).collect()
     }
 }
 
 struct Log {
-    stream: Stream,
     path: PathBuf,
     offset: u64,
 }
 
 impl Log {
     /// The file is opened anew each time, which is when NFS looks for changes.
-    fn read(&mut self, is_last: bool, on_line: &dyn Fn(Stream, &str)) {
+    fn read(&mut self, is_last: bool, on_line: &dyn Fn(&str)) {
         let mut new = Vec::new();
         let _ = File::open(&self.path).and_then(|mut file| {
             file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_to_end(&mut new))
@@ -184,7 +173,7 @@ impl Log {
             new.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1)
         };
         self.offset += whole as u64;
-        String::from_utf8_lossy(&new[..whole]).lines().for_each(|line| on_line(self.stream, line));
+        String::from_utf8_lossy(&new[..whole]).lines().for_each(on_line);
     }
 }
 

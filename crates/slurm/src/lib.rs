@@ -17,7 +17,7 @@ pub use allocation::Allocation;
 pub use flags::{flag_value, has_flag, time_limit};
 use gpurig_host::{Command, Environment, Error, ErrorKind, Result};
 pub use hosts::expand_hosts;
-pub use job::{Ending, Job, Stream};
+pub use job::{Ending, Job};
 pub use script::Script;
 
 fn command(name: &str, env: &Environment) -> Result<Command> {

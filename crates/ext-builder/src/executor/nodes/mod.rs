@@ -48,8 +48,8 @@ impl Slurm {
         Self { nodes, worker, flags: Vec::new() }
     }
 
-    /// Refuses now what would otherwise fail after the set-up.
-    pub(crate) fn check(&self, env: &Environment) -> Result<()> {
+    /// Fails if there is no Slurm, or if the job that `env` belongs to has too few nodes. A build does this first.
+    pub fn check(&self, env: &Environment) -> Result<()> {
         let wanted = self.nodes.get();
         match Allocation::current(env)? {
             Some(job) if job.nodes().len() < wanted => Err(Error::input(

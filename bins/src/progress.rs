@@ -11,7 +11,7 @@ use crate::shell;
 /// How often a log gets a status line while no unit finishes.
 const QUIET_LIMIT: Duration = Duration::from_secs(30);
 
-pub(super) struct Display {
+pub(crate) struct Display {
     bar: ProgressBar,
     show_plan: bool,
     /// The units that were done at the last status line, and its time.
@@ -19,14 +19,14 @@ pub(super) struct Display {
 }
 
 impl Display {
-    pub(super) fn new(show_plan: bool) -> Self {
+    pub(crate) fn new(show_plan: bool) -> Self {
         // It hides itself where stderr is no terminal.
         let bar = ProgressBar::new_spinner().with_style(style("{spinner} {elapsed}"));
         bar.enable_steady_tick(Duration::from_millis(200));
         Self { bar, show_plan, last_line: Mutex::new(None) }
     }
 
-    pub(super) fn show(&self, event: Event) {
+    pub(crate) fn show(&self, event: Event) {
         let line = match event {
             Event::Step(text) => {
                 self.bar.set_style(style("{spinner} {elapsed}"));
@@ -81,7 +81,7 @@ fn style(template: &str) -> ProgressStyle {
 }
 
 /// `42s`, `3m07s` or `2h05m`.
-pub(super) fn clock(seconds: f64) -> String {
+pub(crate) fn clock(seconds: f64) -> String {
     match seconds.round() as u64 {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),

@@ -1,0 +1,145 @@
+//! The `env-provision` command.
+
+mod args;
+
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+
+use args::{Cli, Command, Common, RunArgs, SubmitArgs};
+use env_provision::{Action, CancelToken, Environment, ErrorKind, Event, Options, Report, Result, Spec};
+
+use crate::progress::{Display, clock};
+use crate::{shell, slurm};
+
+type Job = fn(&Spec, &Options, &Environment, &CancelToken, &(dyn Fn(Event) + Sync)) -> Result<Report>;
+
+/// Runs `env-provision` with this process's arguments.
+pub fn main() -> ExitCode {
+    let command = match shell::parse(std::env::args_os().collect()) {
+        Ok(Cli { command }) => command,
+        Err(code) => return code,
+    };
+    match command {
+        Command::Apply(args) => {
+            report(&args.fetch.check.common, args.options(), env_provision::apply, applied)
+        }
+        Command::Fetch(args) => report(&args.check.common, Ok(args.options()), env_provision::fetch, fetched),
+        Command::Check(args) => report(&args.common, Ok(args.options()), env_provision::check, checked),
+        Command::Submit(args) => submit(&args),
+        Command::Activate(args) => activate(&args),
+        Command::Run(args) => run(&args),
+        Command::Worker => slurm::worker_main(),
+    }
+}
+
+fn with_spec(
+    common: &Common,
+    job: impl FnOnce(&Spec, &Environment, &CancelToken) -> Result<bool>,
+) -> ExitCode {
+    shell::run(common.json, |cancel| {
+        let env = Environment::current()?;
+        let passed = job(&Spec::load(common.spec.as_deref(), &env)?, &env, cancel)?;
+        Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
+}
+
+fn report(common: &Common, options: Result<Options>, job: Job, summary: fn(&Report) -> String) -> ExitCode {
+    with_spec(common, |spec, env, cancel| {
+        let display = Display::new(true);
+        let report = job(spec, &options?, env, cancel, &|event| display.show(event)).map_err(|error| {
+            match error.kind() {
+                ErrorKind::Cancelled => {
+                    error.with_fix("run the same command to resume; downloads and compiled units are kept")
+                }
+                _ => error,
+            }
+        })?;
+        drop(display);
+        if common.json {
+            shell::print_json(&report);
+        } else if common.dry_run {
+            shell::print(&report.plan);
+        } else {
+            report.proved.iter().for_each(|line| shell::print(format_args!("ok: {line}")));
+            report.findings.iter().for_each(shell::print_finding);
+            shell::print(summary(&report));
+        }
+        Ok(report.passed())
+    })
+}
+
+fn applied(report: &Report) -> String {
+    let (name, prefix) = (&report.plan.name, report.plan.prefix.display());
+    match (report.plan.action, report.passed()) {
+        (Action::Check, false) => checked(report),
+        (Action::Create, false) => format!("{name} failed its checks, and was not kept"),
+        (_, false) => format!("the new {name} failed its checks, so the old one stays"),
+        _ if report.changed => format!("{name} is ready in {prefix}, after {}", clock(report.seconds)),
+        _ => format!("{name} is up to date in {prefix}"),
+    }
+}
+
+fn fetched(report: &Report) -> String {
+    format!(
+        "{} is locked in {}, and can be applied with --offline",
+        report.plan.name,
+        report.plan.lock.display()
+    )
+}
+
+fn checked(report: &Report) -> String {
+    format!("{} {} its checks", report.plan.name, if report.passed() { "passed" } else { "failed" })
+}
+
+fn submit(args: &SubmitArgs) -> ExitCode {
+    let common = &args.apply.fetch.check.common;
+    with_spec(common, |spec, env, cancel| {
+        let (options, submission, display) =
+            (args.apply.options()?, args.submission(spec, env)?, Display::new(false));
+        let submitted =
+            env_provision::submit(spec, &options, &submission, env, cancel, &|event| display.show(event))?;
+        drop(display);
+        match (&submitted.job, &submitted.state) {
+            _ if common.json => shell::print_json(&submitted),
+            (None, _) => shell::print(submitted.script.trim_end()),
+            (Some(job), None) => {
+                shell::print(format_args!("Submitted {} as job {job}", submitted.path.display()))
+            }
+            (Some(job), Some(state)) => shell::print(format_args!("Job {job} ended as {state}")),
+        }
+        Ok(submitted.state.is_none_or(|state| state == "COMPLETED"))
+    })
+}
+
+fn activate(common: &Common) -> ExitCode {
+    let code = with_spec(common, |spec, env, cancel| {
+        let activation = env_provision::activate(spec, env, cancel)?;
+        match common.json {
+            true => shell::print_json(serde_json::json!({"variables": activation.changes()})),
+            false => shell::print(activation.script()),
+        }
+        Ok(true)
+    });
+    if code != ExitCode::SUCCESS && !common.json {
+        // `eval "$(…)"` drops our exit code, and a job would go on in the wrong environment.
+        shell::print("false");
+    }
+    code
+}
+
+/// The program takes our place, so signals and the exit code are its own.
+fn run(args: &RunArgs) -> ExitCode {
+    shell::run(false, |cancel| {
+        let env = Environment::current()?;
+        let activation = env_provision::activate(&Spec::load(args.spec.as_deref(), &env)?, &env, cancel)?;
+        let mut program = std::process::Command::new(&args.command[0]);
+        let cause = program.args(&args.command[1..]).env_clear().envs(activation.environment().vars()).exec();
+        shell::tell(format_args!(
+            "{} cannot run {}: {cause}",
+            shell::label("error", 31),
+            args.command[0].display()
+        ));
+        // As a shell would.
+        Ok(ExitCode::from(if cause.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }))
+    })
+}

@@ -1,0 +1,157 @@
+//! Bringing an environment in line with its spec, and filling the caches for doing that offline.
+
+use std::time::Instant;
+
+use gpurig_host::{CancelToken, Context, Environment, Error, Result, shell};
+
+use crate::draft::Draft;
+use crate::lock::Lock;
+use crate::plan::Situation;
+use crate::site::Site;
+use crate::store::Occupant;
+use crate::{Action, Event, OnEvent, Options, Report, Spec, check, with_context};
+
+/// Makes the environment, or changes what differs from `spec`, and writes the lock file.
+///
+/// The old environment stays as it is until the new one has passed its checks. If one fails, the report says so.
+/// After an error or a cancellation, the same call downloads and compiles only what was unfinished.
+pub fn apply(
+    spec: &Spec,
+    options: &Options,
+    env: &Environment,
+    cancel: &CancelToken,
+    on_event: &(dyn Fn(Event) + Sync),
+) -> Result<Report> {
+    with_context(env, cancel, on_event, |caller| carry_out(spec, options, false, on_event, caller))
+}
+
+/// Writes the lock file, and downloads all that [`apply`] needs to run offline. The environment is left alone.
+pub fn fetch(
+    spec: &Spec,
+    options: &Options,
+    env: &Environment,
+    cancel: &CancelToken,
+    on_event: &(dyn Fn(Event) + Sync),
+) -> Result<Report> {
+    with_context(env, cancel, on_event, |caller| carry_out(spec, options, true, on_event, caller))
+}
+
+fn carry_out(
+    spec: &Spec,
+    options: &Options,
+    fetch_only: bool,
+    on_event: &OnEvent,
+    caller: &Context,
+) -> Result<Report> {
+    let (began, site) = (Instant::now(), Site::look(spec, caller)?);
+    let _claim = if options.dry_run { None } else { site.store.claim(caller)? };
+    let situation = Situation::look(spec, options, &site, caller)?;
+    situation.expect_feasible()?;
+    if !fetch_only {
+        expect_leave(&situation)?;
+    }
+    let mut report = Report::new(situation.plan()?);
+    match (report.plan.action, &situation.live) {
+        _ if options.dry_run => {}
+        (Action::Nothing, Some(live)) if !fetch_only => keep_lock(&live.lock, &situation)?,
+        (Action::Check, Some(live)) if !fetch_only => {
+            check::run(&situation, site.store.link(), live, &mut report, caller)?;
+            if report.passed() {
+                // The next run is only slower if this fails, as in an environment that is shared read-only.
+                let _ =
+                    crate::record::Record { checked: check::stamp(spec, &situation.target), ..live.clone() }
+                        .write(site.store.link());
+                keep_lock(&live.lock, &situation)?;
+            }
+        }
+        _ => remake(&situation, fetch_only, &mut report, on_event, caller)?,
+    }
+    report.seconds = began.elapsed().as_secs_f64();
+    Ok(report)
+}
+
+fn remake(
+    situation: &Situation,
+    fetch_only: bool,
+    report: &mut Report,
+    on_event: &OnEvent,
+    caller: &Context,
+) -> Result<()> {
+    let Situation { spec, site, options, .. } = *situation;
+    options.slurm.iter().filter(|_| !fetch_only).try_for_each(|slurm| slurm.check(&site.env))?;
+    if !situation.is_locked() || situation.lock_file.is_none() {
+        let beside = spec.companion("lock").with_file_name("");
+        tempfile::tempfile_in(&beside).map_err(|cause| {
+            Error::input(
+                format!("cannot write the lock file in {}: {cause}", beside.display()),
+                "copy the spec to a folder of your own",
+            )
+        })?;
+    }
+    let mut heading = report.plan.to_string();
+    if fetch_only {
+        heading.truncate(heading.find("\n  action").unwrap_or(heading.len()));
+    }
+    caller.step(format!("{}\n{heading}", if fetch_only { "Fetching" } else { "Provisioning" }));
+    // Only a whole install shows that the caches hold everything.
+    let live = situation.live.as_ref().filter(|_| report.plan.action == Action::Update && !fetch_only);
+    let staging = site.store.stage()?;
+    let mut record =
+        Draft { situation, prefix: &staging.path, fetch_only, report, on_event, caller }.fill(live)?;
+    if fetch_only {
+        return keep_lock(&record.lock, situation);
+    }
+    check::run(situation, &staging.path, &record, report, caller)?;
+    if report.passed() {
+        record.checked = check::stamp(spec, &situation.target);
+        record.write(&staging.path)?;
+        // The lock file first: after a kill between the two, the next run follows it.
+        keep_lock(&record.lock, situation)?;
+        expect_leave(situation)?;
+        staging.commit()?;
+        report.changed = true;
+    }
+    Ok(())
+}
+
+fn keep_lock(lock: &Lock, situation: &Situation) -> Result<()> {
+    let path = situation.spec.companion("lock");
+    // A venv's run must not drop the conda packages that another machine has locked.
+    let mut lock = lock.clone();
+    if situation.site.conda.is_none() {
+        lock.conda = situation.known.conda.clone();
+    }
+    match situation.lock_file.as_ref() == Some(&lock) {
+        true => Ok(()),
+        false if situation.options.locked => Err(Error::input(
+            format!("--locked: an extension now needs other packages than {} has", path.display()),
+            "run without --locked",
+        )),
+        false => lock.write(&path),
+    }
+}
+
+/// Fails if the environment's path holds something that we did not make, unless the user has named it.
+fn expect_leave(situation: &Situation) -> Result<()> {
+    let (link, name) = (situation.site.store.link(), situation.spec.name());
+    let is_environment = ["conda-meta", "pyvenv.cfg"].iter().any(|mark| link.join(mark).exists())
+        && !link.join("condabin").exists();
+    match (&situation.options.replace, situation.site.store.occupant()) {
+        (Some(named), _) if named != name => Err(Error::input(
+            format!("--replace names {named}, and the environment is {name}"),
+            "give its name, or leave the flag out",
+        )),
+        (_, Occupant::Foreign) if !is_environment => Err(Error::input(
+            format!("{} is in the way, and is no environment", link.display()),
+            "move it, or choose another name or `prefix`",
+        )),
+        (None, Occupant::Foreign) => Err(Error::input(
+            format!("{} is an environment that env-provision did not make", link.display()),
+            format!(
+                "choose another name, or give --replace {} to have it removed once the new one works",
+                shell::join([name])
+            ),
+        )),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,132 @@
+//! Proving that an environment works.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use gpurig_host::{CancelToken, Command, Context, Environment, Finding, IoContext, Result, Severity};
+use toolchain_probe::{Python, Torch};
+
+use crate::plan::Situation;
+use crate::record::Record;
+use crate::site::Site;
+use crate::torch::{self, Target};
+use crate::{Action, Event, Options, Report, Spec, activation, digest, with_context, within};
+
+/// A first import from a cluster's file system can take minutes.
+const DEADLINE: Duration = Duration::from_secs(1800);
+
+/// Imports what the spec lists, and runs a kernel on each GPU where one is expected. What fails is in the report's findings.
+pub fn check(
+    spec: &Spec,
+    options: &Options,
+    env: &Environment,
+    cancel: &CancelToken,
+    on_event: &(dyn Fn(Event) + Sync),
+) -> Result<Report> {
+    with_context(env, cancel, on_event, |caller| {
+        let (began, site) = (Instant::now(), Site::look(spec, caller)?);
+        let situation = Situation::look(spec, options, &site, caller)?;
+        let mut report = Report::new(situation.plan()?);
+        match site.made() {
+            _ if options.dry_run => {}
+            Ok(record) => run(&situation, site.store.link(), &record, &mut report, caller)?,
+            Err(error) => report.findings.push(Finding::from_error(&error, "no-environment")),
+        }
+        if !options.dry_run && matches!(report.plan.action, Action::Update | Action::Recreate) {
+            let message =
+                format!("the environment differs from its spec: {}", report.plan.changes.join("; "));
+            report.findings.push(Finding::new(
+                Severity::Warning,
+                "out-of-date",
+                message,
+                "run `env-provision apply`",
+            ));
+        }
+        report.seconds = began.elapsed().as_secs_f64();
+        Ok(report)
+    })
+}
+
+/// A digest of what the checks are, and of the GPUs that they would run on.
+pub(crate) fn stamp(spec: &Spec, target: &Target) -> String {
+    digest((
+        &spec.model.checks,
+        &spec.model.modules.load,
+        &target.gpu_expected,
+        &target.here,
+        &target.facts.nvidia_driver,
+    ))
+}
+
+/// Checks the environment at `prefix`, and adds the results to `report`.
+pub(crate) fn run(
+    situation: &Situation,
+    prefix: &Path,
+    record: &Record,
+    report: &mut Report,
+    context: &Context,
+) -> Result<()> {
+    let (began, Situation { spec, site, target, .. }) = (Instant::now(), situation);
+    context.step("Checking");
+    let env = activation::enter(spec, prefix, record.cuda_home.as_deref(), &within(context, &site.env))?;
+    let torch = Torch::find(&Python::inspect(prefix, &within(context, &env))?)?;
+    report.findings.extend(torch.iter().flat_map(|torch| torch::judge(torch, spec, target)));
+    let has_torch = torch.is_some() || spec.torch().is_some();
+    // A torch for the CPU that was not asked for is a finding already.
+    let is_for_gpu =
+        torch.is_none_or(|torch| torch.cuda.or(torch.hip).is_some()) || spec.model.checks.gpu == Some(true);
+    let gpu = target.gpu_expected.as_ref().filter(|_| is_for_gpu);
+
+    let results = tempfile::NamedTempFile::new().cannot("write in", &std::env::temp_dir())?;
+    let job = serde_json::json!({
+        "results": results.path(),
+        "torch": has_torch || spec.model.checks.gpu == Some(true),
+        "gpu": gpu,
+        "extensions": record.extensions.values().map(|built| &built.package).collect::<Vec<_>>(),
+        "imports": spec.model.checks.imports,
+    });
+    let python =
+        Command::new(prefix.join("bin/python"), &env).args(["-c", include_str!("check_environment.py")]);
+    let outcome = python.arg(job.to_string()).output(DEADLINE, context.cancel);
+    context.cancel.check()?;
+
+    let mut unfinished = Some("starting Python".to_owned());
+    let lines = std::fs::read_to_string(results.path()).cannot("read", results.path())?;
+    for (kind, text) in lines.lines().filter_map(|line| serde_json::from_str::<(String, String)>(line).ok()) {
+        match kind.as_str() {
+            "trying" => unfinished = Some(text),
+            "done" => unfinished = None,
+            "proved" => report.proved.push(text),
+            code => report.findings.push(finding(code, text)),
+        }
+    }
+    if let Some(step) = unfinished {
+        let cause = outcome.err().map(|error| format!(": {error}")).unwrap_or_default();
+        report.findings.push(finding("check-crashed", format!("Python ended while {step}{cause}")));
+    } else if has_torch
+        && is_for_gpu
+        && gpu.is_none()
+        && spec.model.checks.gpu.is_none()
+        && spec.device().is_none_or(|device| device != crate::spec::model::Device::Cpu)
+    {
+        report.findings.push(finding("gpu-not-checked", "there is no GPU here, so no kernel was run".into()));
+    }
+    report.steps.insert("checks", began.elapsed().as_secs_f64());
+    Ok(())
+}
+
+fn finding(code: &str, message: String) -> Finding {
+    let (severity, fix) = match code {
+        "import-failed" => {
+            (Severity::Error, "list the package that has it in the spec, or its folder under [paths]")
+        }
+        "gpu-invisible" => (
+            Severity::Error,
+            "run `toolchain-probe doctor` there, and look at CUDA_VISIBLE_DEVICES and the job's GPU request",
+        ),
+        "kernel-failed" => (Severity::Error, "run `toolchain-probe doctor` and `membw` there"),
+        "needs-driver" | "gpu-not-checked" => (Severity::Note, "run `env-provision check` on a GPU node"),
+        _ => (Severity::Error, "run that with `env-provision run -- python -X faulthandler`"),
+    };
+    Finding::new(severity, code, message, fix)
+}

@@ -1,0 +1,188 @@
+//! Driving conda, mamba or micromamba.
+
+mod installed;
+mod place;
+
+use std::path::{Path, PathBuf};
+
+use gpurig_host::{Command, Context, Environment, Error, ErrorKind, IoContext, Result, fs, text};
+use gpurig_python::{INSTALL_DEADLINE, conda_programs};
+pub(crate) use installed::pins_in;
+use installed::{Package, needed};
+
+use crate::lock::Pins;
+use crate::spec::model::Manager;
+use crate::{Spec, digest};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Conda {
+    /// The fastest, which does the work.
+    pub(crate) program: PathBuf,
+    /// The one that the user activates with, which decides where environments lie.
+    home: PathBuf,
+}
+
+/// One change of an environment's conda packages.
+pub(crate) struct Order<'a> {
+    pub(crate) spec: &'a Spec,
+    pub(crate) prefix: &'a Path,
+    /// The versions to install. Without them the spec is solved.
+    pub(crate) locked: Option<&'a Pins>,
+    /// What an earlier order installed there.
+    pub(crate) earlier: Option<&'a Pins>,
+    pub(crate) offline: bool,
+}
+
+/// A digest of all that decides the conda packages of `spec`.
+pub(crate) fn asked(spec: &Spec) -> String {
+    digest((std::env::consts::ARCH, text::redact(&spec.model.conda.channel), requested(spec)))
+}
+
+fn requested(spec: &Spec) -> Vec<String> {
+    [vec![format!("python={}", spec.model.python), "pip".into()], spec.model.conda.packages.clone()].concat()
+}
+
+impl Conda {
+    /// `None` if the environment is to be a venv. A conda that only the spec names is added to `env`.
+    pub(crate) fn find(spec: &Spec, env: &mut Environment) -> Result<Option<Self>> {
+        let model = &spec.model;
+        if model.manager == Some(Manager::Venv) {
+            return Ok(None);
+        }
+        if let Some(root) = model.conda.root.as_ref().filter(|_| env.which("conda").is_none()) {
+            let root = spec.locate(root, env)?;
+            let conda = env.which(root.join("bin/conda")).ok_or_else(|| {
+                let message = format!("the conda root {} has no bin/conda", root.display());
+                Error::input(
+                    message,
+                    "set CONDA_ROOT, or `root` under [conda], to what `conda info --base` prints",
+                )
+            })?;
+            env.set("CONDA_EXE", conda);
+            env.which(root.join("bin/mamba")).iter().for_each(|mamba| _ = env.set("MAMBA_EXE", mamba));
+        }
+        let mut programs = conda_programs(env);
+        let named = model.manager.map(|manager| format!("{manager:?}").to_lowercase());
+        programs.retain(|program| named.as_ref().is_none_or(|name| fs::name(program) == *name));
+        let (Some(program), Some(home)) = (programs.first().cloned(), programs.pop()) else {
+            if named.is_none() && model.conda.packages.is_empty() {
+                return Ok(None);
+            }
+            let message =
+                format!("the spec needs {}, and there is none on PATH", named.as_deref().unwrap_or("conda"));
+            return Err(Error::new(ErrorKind::Toolchain, message)
+                .with_fix("install it, or set CONDA_MODULE or CONDA_ROOT"));
+        };
+        let conda = Self { program, home };
+        // A site's mirror is often set there, where micromamba does not look.
+        let settings = conda.installation().join(".condarc");
+        if conda.program != conda.home && settings.is_file() && env.get("CONDARC").is_none() {
+            env.set("CONDARC", settings);
+        }
+        Ok(Some(conda))
+    }
+
+    fn installation(&self) -> PathBuf {
+        let real = self.home.canonicalize().unwrap_or_else(|_| self.home.clone());
+        real.ancestors().nth(2).unwrap_or(&real).into()
+    }
+
+    /// Makes or changes the environment, and returns what the spec now has there.
+    pub(crate) fn provide(&self, order: &Order, context: &Context) -> Result<Pins> {
+        let Order { spec, prefix, locked, earlier, offline } = *order;
+        let is_new = earlier.is_none();
+        let action = if is_new { "create" } else { "install" };
+        let install = |what: &[String]| {
+            let command = self.command(action, prefix, context).args([
+                "--override-channels",
+                "--channel",
+                &spec.model.conda.channel,
+            ]);
+            command
+                .args(offline.then_some("--offline"))
+                .args(what)
+                .output(INSTALL_DEADLINE, context.cancel)
+                .map(drop)
+        };
+        // A list of addresses needs neither the channel's index nor a solver.
+        let list =
+            locked.map(|pins| address_list(spec, pins, context)).transpose()?.filter(|list| list.is_file());
+        let from_list = list.map(|list| install(&["--file".into(), list.to_string_lossy().into()]));
+        let outcome = match from_list {
+            Some(Ok(())) => Ok(()),
+            Some(Err(error)) if offline || context.cancel.check().is_err() => Err(error),
+            _ => {
+                let _ = is_new.then(|| std::fs::remove_dir_all(prefix));
+                install(&locked.map_or_else(|| requested(spec), |pins| pins.packages.clone()))
+            }
+        };
+        outcome.map_err(|error| {
+            let fix = match (offline, locked) {
+                (true, _) => "check the free space, and run `env-provision fetch` where there is a network",
+                (false, Some(_)) => {
+                    "check the network and the free space; --update takes other versions than the lock file's"
+                }
+                (false, None) => "check the packages' names, the channel, the network and the free space",
+            };
+            error.about("cannot install the conda packages").with_fix(fix)
+        })?;
+
+        let packages = needed(prefix, locked.map_or(&requested(spec), |pins| &pins.packages))?;
+        let pins = Pins {
+            asked: asked(spec),
+            torch_backend: None,
+            packages: packages.iter().map(Package::pin).collect(),
+        };
+        self.remove_unneeded(order, &packages, context)?;
+        if let Some(addresses) = packages.iter().map(Package::address).collect::<Option<Vec<_>>>() {
+            fs::write(
+                &address_list(spec, &pins, context)?,
+                format!("@EXPLICIT\n{}\n", addresses.join("\n")),
+            )?;
+        }
+        Ok(locked.cloned().unwrap_or(pins))
+    }
+
+    /// Removes what an earlier order installed, unless the spec or a package of the user's own needs it.
+    fn remove_unneeded(&self, order: &Order, wanted: &[Package], context: &Context) -> Result<()> {
+        let Some(earlier) = order.earlier else { return Ok(()) };
+        let was_ours = |pin: &String| {
+            earlier.packages.iter().any(|own| installed::name_in(own) == installed::name_in(pin))
+        };
+        let (ours, mut roots): (Vec<_>, Vec<_>) = pins_in(order.prefix).into_iter().partition(was_ours);
+        roots.extend(wanted.iter().map(Package::pin));
+        let kept: Vec<_> = needed(order.prefix, &roots)?.iter().map(Package::pin).collect();
+        let spent: Vec<_> =
+            ours.iter().filter(|pin| !kept.contains(pin)).map(|pin| installed::name_in(pin)).collect();
+        if !spent.is_empty() {
+            self.command("remove", order.prefix, context)
+                .arg("--force")
+                .args(spent)
+                .output(INSTALL_DEADLINE, context.cancel)?;
+        }
+        Ok(())
+    }
+
+    fn command(&self, action: &str, prefix: &Path, context: &Context) -> Command {
+        // A draft's path means nothing in `conda env list`, which finds the environment by its name.
+        let command = Command::new(&self.program, context.env)
+            .env("CONDA_REGISTER_ENVS", "false")
+            .env("MAMBA_REGISTER_ENVS", "false");
+        command.args([action, "--yes", "--quiet", "--prefix"]).arg(prefix)
+    }
+}
+
+/// Where this site got `pins` from. That stays out of the lock file, as another site has other mirrors.
+fn address_list(spec: &Spec, pins: &Pins, context: &Context) -> Result<PathBuf> {
+    Ok(context.cache_dir()?.join("conda-v1").join(format!("{}.txt", digest((asked(spec), &pins.packages)))))
+}
+
+/// Makes the build settings of a copied Python name the copy, or compiler flags would miss the cache.
+pub(crate) fn rehome(old: &Path, new: &Path, python: &str) -> Result<()> {
+    let library = new.join(format!("lib/python{}", crate::record::minor(python)));
+    for file in fs::list(&library).iter().filter(|file| fs::name(file).starts_with("_sysconfigdata")) {
+        let settings = std::fs::read_to_string(file).cannot("read", file)?;
+        fs::write(file, settings.replace(&*old.to_string_lossy(), &new.to_string_lossy()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,261 @@
+//! Filling a folder that is not live yet, step by step.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use gpurig_host::{Context, Environment, Error, ErrorKind, IoContext, Result};
+use gpurig_python::Uv;
+use toolchain_probe::{Python, Torch};
+
+use crate::activation::{self, Hooks};
+use crate::conda::{self, Order};
+use crate::extensions::Workplace;
+use crate::lock::Pinned;
+use crate::packages::{Installed, Installer};
+use crate::plan::{Situation, is_built};
+use crate::record::{Built, Record};
+use crate::store::{Occupant, duplicate};
+use crate::{OnEvent, Report, toolkit, torch, venv, within};
+
+pub(crate) struct Draft<'a> {
+    pub(crate) situation: &'a Situation<'a>,
+    pub(crate) prefix: &'a Path,
+    /// Whether this is only to fill the caches, so that nothing is compiled.
+    pub(crate) fetch_only: bool,
+    pub(crate) report: &'a mut Report,
+    pub(crate) on_event: &'a OnEvent<'a>,
+    pub(crate) caller: &'a Context<'a>,
+}
+
+impl Draft<'_> {
+    /// Returns the record of what the folder then holds. With `live`, it starts as a copy of that environment.
+    pub(crate) fn fill(&mut self, live: Option<&Record>) -> Result<Record> {
+        let Situation { spec, site, options, .. } = *self.situation;
+        let mut outside = site.env.clone();
+        if options.offline {
+            outside.set("UV_OFFLINE", "1");
+        }
+        let mut record = live.cloned().unwrap_or_default();
+        self.timed("python", |draft| draft.python(live, &mut record, &within(draft.caller, &outside)))?;
+
+        // As the user's programs will have it, but the project's own folders must not shadow what is built.
+        let mut inside = activation::enter(spec, self.prefix, None, &within(self.caller, &outside))?;
+        match outside.get("PYTHONPATH") {
+            Some(theirs) => inside.set("PYTHONPATH", theirs),
+            None => inside.unset("PYTHONPATH"),
+        };
+        self.timed("packages", |draft| draft.packages(live, &mut record, &within(draft.caller, &inside)))?;
+        let root = self.timed("nvcc", |draft| draft.nvcc(&mut record, &within(draft.caller, &inside)))?;
+        root.iter().for_each(|root| _ = inside.set("CUDA_HOME", root));
+        self.timed("extensions", |draft| draft.extensions(&mut record, &inside))?;
+        Hooks::of(spec, record.cuda_home.as_deref())?.write(self.prefix)?;
+        Ok(record)
+    }
+
+    fn timed<T>(&mut self, step: &'static str, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (began, value) = (Instant::now(), work(self)?);
+        self.report.steps.insert(step, began.elapsed().as_secs_f64());
+        Ok(value)
+    }
+
+    fn python(&self, live: Option<&Record>, record: &mut Record, context: &Context) -> Result<()> {
+        let Situation { spec, site, options, .. } = self.situation;
+        if let (Some(live), Occupant::Ours(old)) = (live, site.store.occupant()) {
+            // Installers replace files and never write into them, except for these.
+            let is_never_edited = |file: &Path| {
+                !file.ends_with("conda-meta/history") && file.extension().is_none_or(|ending| ending != "pth")
+            };
+            duplicate(&old, self.prefix, &is_never_edited, context)?;
+            conda::rehome(&old, self.prefix, &live.python)?;
+        } else {
+            record.lock = crate::lock::Lock::new();
+        }
+        let Some(conda) = &site.conda else {
+            if live.is_none() {
+                context.step(format!("Making a venv with Python {}", spec.model.python));
+                record.python = venv::create(spec, self.prefix, context)?;
+            }
+            return Ok(());
+        };
+        let locked = self.situation.conda_pins();
+        if live.is_some_and(|live| self.situation.conda_change(live).is_none()) {
+            record.lock.conda = locked.cloned();
+            return Ok(());
+        }
+        context.step(format!(
+            "Installing Python {} and the conda packages from {}",
+            spec.model.python,
+            gpurig_host::text::redact(&spec.model.conda.channel)
+        ));
+        let order = Order {
+            spec,
+            prefix: self.prefix,
+            locked,
+            earlier: live.and_then(|live| live.lock.conda.as_ref()),
+            offline: options.offline,
+        };
+        let pins = std::thread::scope(|scope| {
+            // Meanwhile, if there is a pip to do it with. Otherwise the new environment's does it later.
+            let has_pip = || Python::on_path(context).any(|python| !python.package_dirs("pip").is_empty());
+            scope.spawn(move || {
+                (!options.offline && matches!(Uv::find(context), Ok(None)) && has_pip())
+                    .then(|| Uv::get(context).map(drop))
+            });
+            conda.provide(&order, context)
+        })?;
+        let version = pins.packages.iter().find_map(|pin| pin.strip_prefix("python=")?.split('=').next());
+        record.python = version.unwrap_or(&spec.model.python).into();
+        record.lock.conda = Some(pins);
+        Ok(())
+    }
+
+    fn packages(&self, live: Option<&Record>, record: &mut Record, context: &Context) -> Result<()> {
+        let Situation { spec, target, extensions, .. } = self.situation;
+        record.lock.extensions = self.situation.pinned();
+        let dropped = record
+            .extensions
+            .extract_if(.., |name, _| extensions.iter().all(|extension| extension.name != *name));
+        let dropped: Vec<_> = dropped.map(|(_, built)| built.package).collect();
+        let installer = self.installer(record, context)?;
+        installer.remove(&dropped)?;
+        let installed = Installed::look(&record.site(self.prefix));
+        if live.is_none_or(|live| self.situation.pip_change(live, &installed).is_some()) {
+            record.lock.pip = match self.situation.pip_pins() {
+                Some(pins) => pins.clone(),
+                None => {
+                    self.resolve(&installer, &record.lock.extensions, &self.situation.known.pip.packages)?
+                }
+            };
+            let torch = record
+                .lock
+                .pip
+                .torch()
+                .map(|version| format!(", with torch {}", gpurig_host::text::redact(version)));
+            context.step(format!(
+                "Installing {} packages{}",
+                record.lock.pip.packages.len(),
+                torch.unwrap_or_default()
+            ));
+            record.packages = installer.sync(&record.lock.pip, &record.packages)?;
+            record.has_bytecode = spec.model.compile_bytecode;
+        }
+        // Before any hours are spent on compiling for it.
+        let torch = Torch::find(&Python::inspect(self.prefix, context)?)?;
+        let misfit = torch
+            .iter()
+            .flat_map(|torch| torch::judge(torch, spec, target))
+            .find(gpurig_host::Finding::is_error);
+        misfit.map_or(Ok(()), |misfit| {
+            Err(Error::new(ErrorKind::Toolchain, misfit.message).with_fix(misfit.fix).with_code(&misfit.code))
+        })
+    }
+
+    fn installer<'c>(&'c self, record: &Record, context: &Context<'c>) -> Result<Installer<'c>> {
+        if self.situation.options.offline && Uv::find(context)?.is_none() {
+            let error = Error::new(
+                ErrorKind::Toolchain,
+                "there is no uv on PATH or in the cache, and --offline forbids a download",
+            );
+            return Err(error
+                .with_fix("run `env-provision fetch` where there is a network, with the same cache folder"));
+        }
+        Installer::new(&self.situation.wanted, self.prefix, record.site(self.prefix), context)
+    }
+
+    fn resolve(
+        &self,
+        installer: &Installer,
+        extensions: &[Pinned],
+        preferred: &[String],
+    ) -> Result<crate::lock::Pins> {
+        let Situation { spec, target, known, .. } = self.situation;
+        let mut attempts = torch::attempts(spec, target)?;
+        // A change of some other package must not move torch to another index.
+        attempts.sort_by_key(|attempt| {
+            known.pip.torch_backend.is_some() && attempt.backend != known.pip.torch_backend
+        });
+        installer.resolve(&attempts, extensions, preferred)
+    }
+
+    /// Returns the toolkit to build with. Without extensions, the lack of one is only a notice.
+    fn nvcc(&self, record: &mut Record, context: &Context) -> Result<Option<PathBuf>> {
+        let Situation { spec, options, .. } = self.situation;
+        (record.nvcc, record.cuda_home) = (spec.model.torch.as_ref().and_then(|torch| torch.nvcc), None);
+        let is_needed = record.nvcc == Some(true) || !self.situation.extensions.is_empty();
+        match (record.nvcc != Some(false)).then(|| toolkit::provide(self.prefix, options.offline, context)) {
+            Some(Ok(Some(toolkit))) => {
+                record.cuda_home = Some(toolkit.home);
+                Ok(Some(toolkit.root))
+            }
+            Some(Err(error)) if is_needed || matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Io) => {
+                Err(error)
+            }
+            Some(Err(error)) => {
+                context.notice(format!("the environment has no nvcc: {error}"));
+                Ok(None)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn extensions(&mut self, record: &mut Record, inside: &Environment) -> Result<()> {
+        let (Situation { spec, options, wanted, extensions, .. }, context) =
+            (self.situation, &within(self.caller, inside));
+        let out = tempfile::Builder::new()
+            .prefix(".wheels-")
+            .tempdir_in(self.prefix)
+            .cannot("write in", self.prefix)?;
+        let place = Workplace {
+            spec,
+            options,
+            prefix: self.prefix,
+            out: out.path(),
+            fetch_only: self.fetch_only,
+            on_event: self.on_event,
+        };
+        let site = record.site(self.prefix);
+        for (index, extension) in extensions.iter().enumerate() {
+            let known = record.lock.extension(&extension.name).cloned();
+            if known.as_ref().is_some_and(|known| {
+                is_built(extension, known, &record.lock.pip, record, &Installed::look(&site))
+            }) {
+                continue;
+            }
+            context.step(format!(
+                "{} {}",
+                if self.fetch_only { "Fetching" } else { "Building" },
+                extension.name
+            ));
+            let (mut report, pinned) =
+                extension.build(known.and_then(|known| known.revision), &place, context)?;
+            record.lock.extensions.retain(|other| other.source != pinned.source);
+            record.lock.extensions.insert(index, pinned.clone());
+            if wanted.asked(&record.lock.extensions) != record.lock.pip.asked && !options.offline {
+                // Only now is it known what it needs. The torch that it was built for must stay.
+                let (installer, earlier) = (self.installer(record, context)?, &record.lock.pip);
+                let bounds = earlier.packages.iter().find(|pin| pin.starts_with("torch==")).cloned();
+                let attempt = torch::Attempt { backend: earlier.torch_backend.clone(), bounds };
+                record.lock.pip =
+                    installer.resolve(&[attempt], &record.lock.extensions, &earlier.packages)?;
+                record.packages.remove(&pinned.package);
+                record.packages = installer.sync(&record.lock.pip, &record.packages)?;
+            }
+            let version = Installed::look(&site).version(&pinned.package).unwrap_or_default().to_owned();
+            let archs = if report.plan.archs.is_empty() {
+                Vec::new()
+            } else {
+                [&report.plan.archs[..], &extension.archs].concat()
+            };
+            let built = Built {
+                stamp: extension.stamp(&pinned, &record.lock.pip),
+                package: pinned.package,
+                version,
+                archs,
+            };
+            record.extensions.insert(extension.name.clone(), built);
+            report.wheel.take_if(|wheel| wheel.starts_with(out.path()));
+            self.report.builds.extend((!self.fetch_only).then_some(report));
+        }
+        Ok(())
+    }
+}

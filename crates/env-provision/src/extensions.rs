@@ -1,0 +1,236 @@
+//! The extensions of a spec, as requests to ext-builder.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use ext_builder::{ArchList, BuildOptions, Report, Request, flash_attn};
+use gpurig_host::{Context, Environment, Error, Result, fs, text};
+use gpurig_python::package_name;
+use toolchain_probe::Arch;
+
+use crate::lock::{Pinned, Pins};
+use crate::spec::model::{self, Device};
+use crate::spec::template::Template;
+use crate::torch::Target;
+use crate::{OnEvent, Options, Spec, digest};
+
+const FLASH_ATTN: &str = "flash-attn";
+/// What builds, jobs and we ourselves leave in a source's folder.
+const NOT_SOURCE_FOLDERS: [&str; 3] = ["__pycache__", "build", "dist"];
+const NOT_SOURCE_ENDINGS: [&str; 6] = ["egg-info", "err", "lock", "log", "out", "sbatch"];
+
+#[derive(serde::Serialize)]
+enum Kind<'a> {
+    FlashAttn(&'a model::FlashAttn),
+    Other(&'a model::Extension),
+}
+
+pub(crate) struct Extension<'a> {
+    /// What the lock file and the record call it.
+    pub(crate) name: String,
+    kind: Kind<'a>,
+    /// For one that is not flash-attn, with its variables expanded.
+    source: String,
+    /// Empty if ext-builder is to decide.
+    pub(crate) archs: Vec<Arch>,
+    /// A digest of its keys and its local files.
+    inputs: String,
+}
+
+/// Where and how to build.
+pub(crate) struct Workplace<'a> {
+    pub(crate) spec: &'a Spec,
+    pub(crate) options: &'a Options,
+    pub(crate) prefix: &'a Path,
+    pub(crate) out: &'a Path,
+    pub(crate) fetch_only: bool,
+    pub(crate) on_event: &'a OnEvent<'a>,
+}
+
+/// In the order of their builds.
+pub(crate) fn list<'a>(spec: &'a Spec, target: &Target, env: &Environment) -> Result<Vec<Extension<'a>>> {
+    let archs = Some(target.named.clone())
+        .filter(|named| !named.is_empty())
+        .unwrap_or_else(|| target.gpus(target.device(spec)));
+    let stamps = |texts: [Option<&String>; 2]| {
+        texts
+            .into_iter()
+            .flatten()
+            .map(|text| Ok(stamp(&spec.locate(text, env)?, spec)))
+            .collect::<Result<Vec<_>>>()
+    };
+    let mut all = Vec::new();
+    if let Some(keys) = spec.flash_attn() {
+        let own = env
+            .parse("FLASH_ATTN_CUDA_ARCHS", str::parse::<ArchList>)?
+            .map(|list| list.resolve(&target.facts.gpus(None)));
+        let inputs = digest((keys, stamps([keys.source.as_ref(), keys.for_model.as_ref()])?));
+        let (name, archs) = (FLASH_ATTN.into(), own.transpose()?.unwrap_or_else(|| archs.clone()));
+        all.push(Extension { name, kind: Kind::FlashAttn(keys), source: FLASH_ATTN.into(), archs, inputs });
+    }
+    for (index, keys) in spec.model.extensions.iter().enumerate() {
+        let source = Template::parse(&keys.source)?.expand(env)?;
+        let folder = keys.source.split('#').next().map(String::from);
+        if source.starts_with(['.', '/'])
+            && !spec.locate(folder.as_deref().unwrap_or_default(), env)?.exists()
+        {
+            let error = Error::input(
+                format!("{source} does not exist"),
+                "check the path, which is read from the project's folder",
+            );
+            return Err(spec.at(&format!("extensions.{index}.source"), error));
+        }
+        let inputs = digest((keys, &source, stamps([folder.as_ref(), keys.recipe.as_ref()])?));
+        let is_for_cpu = keys.cpu_only || spec.device() == Some(Device::Cpu);
+        let archs = if is_for_cpu { Vec::new() } else { archs.clone() };
+        all.push(Extension {
+            name: text::redact(&keys.source),
+            kind: Kind::Other(keys),
+            source,
+            archs,
+            inputs,
+        });
+    }
+    Ok(all)
+}
+
+/// The sizes and times of the files at `path`. Reading them all would take longer than an idle run may.
+fn stamp(path: &Path, spec: &Spec) -> String {
+    let is_source = |path: &PathBuf| {
+        let (name, ending) = (fs::name(path), path.extension().unwrap_or_default());
+        let is_environment =
+            ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"].iter().any(|mark| path.join(mark).exists());
+        let is_output = NOT_SOURCE_FOLDERS.contains(&name.as_str())
+            || NOT_SOURCE_ENDINGS.iter().any(|own| ending == *own);
+        !name.starts_with('.') && !is_output && !is_environment && Some(path) != spec.path.as_ref()
+    };
+    let (mut files, mut seen, mut open) =
+        (Vec::new(), std::collections::HashSet::new(), vec![path.to_owned()]);
+    while let Some(entry) = open.pop() {
+        match entry.metadata() {
+            Ok(folder) if folder.is_dir() && seen.insert((folder.dev(), folder.ino())) => {
+                open.extend(fs::list(&entry).into_iter().filter(is_source));
+            }
+            Ok(file) if file.is_file() => {
+                let name = entry.strip_prefix(path).unwrap_or(&entry).to_string_lossy().into_owned();
+                files.push((name, file.len(), file.mtime(), file.mtime_nsec()));
+            }
+            _ => {}
+        }
+    }
+    digest(files)
+}
+
+impl Extension<'_> {
+    /// A digest of all that its wheel depends on, but for the targets.
+    pub(crate) fn stamp(&self, pinned: &Pinned, pip: &Pins) -> String {
+        let frameworks: Vec<_> = pip
+            .packages
+            .iter()
+            .filter(|pin| ["torch", "jaxlib"].contains(&package_name(pin).as_str()))
+            .collect();
+        digest((&self.inputs, &pinned.revision, frameworks))
+    }
+
+    /// What can be told of it before it is built. `locked` holds unless the spec names another release.
+    pub(crate) fn pinned(&self, locked: Option<&Pinned>) -> Option<Pinned> {
+        let known = |package: String, requires| {
+            Some(Pinned { source: self.name.clone(), package, revision: None, requires })
+        };
+        match self.kind {
+            Kind::FlashAttn(keys) => {
+                let asked = keys.version.as_deref().map(|version| version.trim_start_matches('v'));
+                let holds = |locked: &&Pinned| {
+                    asked.is_none() || keys.source.is_some() || locked.revision.as_deref() == asked
+                };
+                locked.filter(holds).cloned().or_else(|| known(FLASH_ATTN.into(), vec!["einops".into()]))
+            }
+            Kind::Other(_) if locked.is_some() => locked.cloned(),
+            Kind::Other(_)
+                if self.source.contains('/') && !self.source.contains(" @ ")
+                    || self.source.starts_with('.') =>
+            {
+                None
+            }
+            Kind::Other(_) => known(package_name(&self.source), Vec::new()),
+        }
+    }
+
+    /// Builds and installs it, or only fetches it. Returns the report, and what to lock.
+    pub(crate) fn build(
+        &self,
+        revision: Option<String>,
+        place: &Workplace,
+        context: &Context,
+    ) -> Result<(Report, Pinned)> {
+        let (spec, mut env) = (place.spec, context.env.clone());
+        let mut options = build_options(place, &env)?;
+        let path =
+            |text: &Option<String>| text.as_ref().map(|text| spec.locate(text, context.env)).transpose();
+        // By the variable and not by `arch`, which would make a package without kernels a GPU build.
+        let list = self.archs.iter().map(Arch::torch_name).reduce(|all, name| format!("{all};{name}"));
+        if let (Some(list), Some(first)) = (list, self.archs.first()) {
+            env.set(
+                if first.capability().is_some() { "TORCH_CUDA_ARCH_LIST" } else { "PYTORCH_ROCM_ARCH" },
+                list,
+            )
+            .unset("FLASH_ATTN_CUDA_ARCHS");
+        }
+        let built = match self.kind {
+            Kind::FlashAttn(keys) => {
+                let mut request = flash_attn::Request::default();
+                options.out.take_if(|_| env.get("FLASH_ATTN_WHEEL_DIR").is_some());
+                (request.options, request.version) =
+                    (options, keys.version.clone().or(revision.filter(|_| keys.source.is_none())));
+                (request.source, request.for_model) = (path(&keys.source)?, path(&keys.for_model)?);
+                (request.head_dims, request.inference) = (keys.head_dims.clone(), keys.inference);
+                (request.dtypes, request.with, request.without) =
+                    (parsed(&keys.dtypes)?, parsed(&keys.with)?, parsed(&keys.without)?);
+                flash_attn::build(&request, &env, context.cancel, place.on_event)
+            }
+            Kind::Other(keys) => {
+                let mut request = Request::new(&self.source);
+                (request.options, request.revision, request.recipe) =
+                    (options, revision, path(&keys.recipe)?);
+                request.frameworks =
+                    keys.framework.as_deref().map(str::parse).transpose()?.unwrap_or_default();
+                (request.with, request.without, request.debug) =
+                    (keys.with.clone(), keys.without.clone(), keys.debug);
+                request.cpu_only = keys.cpu_only || spec.device() == Some(Device::Cpu);
+                ext_builder::build(&request, &env, context.cancel, place.on_event)
+            }
+        };
+        let report = built.map_err(|error| error.about(&self.name))?;
+        // Its torch is the environment's, whatever it asks for, and `fastpt` comes only with Hygon's DTK.
+        let is_ours = |text: &&String| {
+            !["torch", "fastpt"].contains(&package_name(text).as_str())
+                && !text.replace(' ', "").contains("extra==")
+        };
+        let mut requires: Vec<_> = report.requirements.iter().filter(is_ours).cloned().collect();
+        requires.sort();
+        let pinned = Pinned {
+            source: self.name.clone(),
+            package: package_name(&report.plan.package),
+            revision: report.revision.clone(),
+            requires,
+        };
+        Ok((report, pinned))
+    }
+}
+
+fn parsed<T: std::str::FromStr<Err = Error>>(words: &[String]) -> Result<Vec<T>> {
+    words.iter().map(|word| word.parse()).collect()
+}
+
+fn build_options(place: &Workplace, env: &Environment) -> Result<BuildOptions> {
+    let (keys, given, mut options) = (&place.spec.model.build, place.options, BuildOptions::default());
+    let is_set = |name: &&str| env.get(name).is_some();
+    options.jobs = given.jobs.or(keys.jobs.filter(|_| !["SLURM_MAX_JOBS", "MAX_JOBS"].iter().any(is_set)));
+    options.memory = given.memory.or(keys.memory.as_deref().map(str::parse).transpose()?);
+    options.find_links =
+        keys.find_links.iter().map(|text| Template::parse(text)?.expand(env)).collect::<Result<_>>()?;
+    (options.python, options.out) = (Some(place.prefix.into()), Some(place.out.into()));
+    (options.install, options.fetch_only) = (!place.fetch_only, place.fetch_only);
+    (options.offline, options.slurm) = (given.offline, given.slurm.clone());
+    Ok(options)
+}

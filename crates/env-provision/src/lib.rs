@@ -1,0 +1,76 @@
+//! Makes a Python environment for GPU work from one [`Spec`]: conda or a venv, a torch that fits the GPU, its nvcc,
+//! and native extensions.
+//!
+//! Every change is made in a copy, which takes the place of the working environment only when its checks have passed.
+//!
+//! ```no_run
+//! use env_provision::{CancelToken, Environment, Options, Spec};
+//!
+//! let (env, cancel) = (Environment::current()?, CancelToken::default());
+//! let spec = Spec::load(Some("environment.toml".as_ref()), &env)?;
+//! let report = env_provision::apply(&spec, &Options::default(), &env, &cancel, &|event| eprintln!("{event:?}"))?;
+//! assert!(report.passed(), "{:?}", report.findings);
+//!
+//! let inside = env_provision::activate(&spec, &env, &cancel)?;
+//! println!("{:?}", inside.environment().which("python"));
+//! # Ok::<(), env_provision::Error>(())
+//! ```
+
+mod activation;
+mod apply;
+mod check;
+mod conda;
+mod draft;
+mod extensions;
+mod lock;
+mod options;
+mod packages;
+mod plan;
+mod record;
+mod report;
+mod site;
+mod spec;
+mod store;
+mod submit;
+mod toolkit;
+mod torch;
+mod venv;
+
+pub use activation::{Activation, activate};
+pub use apply::{apply, fetch};
+pub use check::check;
+pub use ext_builder::Event;
+pub use gpurig_host::{
+    CancelToken, Environment, Error, ErrorKind, Finding, Result, SCHEMA_VERSION, Severity,
+};
+use gpurig_host::{Context, Note};
+pub use options::Options;
+pub use report::{Action, Plan, Report};
+pub use spec::Spec;
+pub use submit::{Submission, Submitted, submit};
+
+type OnEvent<'a> = dyn Fn(Event) + Sync + 'a;
+
+/// Runs `job` with a context whose notes become events.
+fn with_context<T>(
+    env: &Environment,
+    cancel: &CancelToken,
+    on_event: &OnEvent,
+    job: impl FnOnce(&Context) -> Result<T>,
+) -> Result<T> {
+    let outcome = job(&Context::new(env, cancel, &|note: Note| on_event(note.into())));
+    // A signal also ends the programs that are running, whose failures would then mislead.
+    outcome.map_err(|error| cancel.check().err().unwrap_or(error))
+}
+
+/// `context` with other variables.
+fn within<'a>(context: &Context<'a>, env: &'a Environment) -> Context<'a> {
+    let mut inner = *context;
+    inner.env = env;
+    inner
+}
+
+/// A short text that differs whenever `value` does.
+fn digest(value: impl serde::Serialize) -> String {
+    blake3::hash(&serde_json::to_vec(&value).unwrap_or_default()).to_hex()[..16].to_owned()
+}

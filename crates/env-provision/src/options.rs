@@ -1,0 +1,33 @@
+//! What may differ between two runs of one spec.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use ext_builder::slurm::Slurm;
+use gpurig_host::ByteSize;
+
+/// How to carry out a spec.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// A report of toolchain-probe from the machine that the environment is for, in place of this one's GPUs.
+    pub facts: Option<PathBuf>,
+    /// Download nothing.
+    pub offline: bool,
+    /// Make the environment anew, as `FORCE_RECREATE_ENV=1` does.
+    pub recreate: bool,
+    /// The environment's name, as leave to remove one of that name that gpurig did not make.
+    pub replace: Option<String>,
+    /// Take the newest versions that the spec allows, whatever the lock file says.
+    pub update: bool,
+    /// Fail if the lock file would have to change.
+    pub locked: bool,
+    /// The most units that a build compiles at once on each machine.
+    pub jobs: Option<NonZeroUsize>,
+    /// The most memory that a build uses on each machine.
+    pub memory: Option<ByteSize>,
+    /// Compile on Slurm nodes.
+    pub slurm: Option<Slurm>,
+    /// Report the plan, and change nothing.
+    pub dry_run: bool,
+}

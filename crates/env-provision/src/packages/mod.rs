@@ -1,0 +1,260 @@
+//! Resolving and installing Python packages with uv.
+
+mod files;
+mod installed;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use files::Lines;
+use gpurig_host::{Command, Context, Environment, Error, IoContext, Result, fs, text};
+use gpurig_python::{Uv, package_name};
+pub(crate) use installed::Installed;
+
+use crate::lock::{Pinned, Pins};
+use crate::record::minor;
+use crate::torch::Attempt;
+use crate::{Spec, digest};
+
+/// The packages that a spec asks for.
+pub(crate) struct Wanted<'a> {
+    spec: &'a Spec,
+    files: Vec<PathBuf>,
+    lines: Lines,
+}
+
+impl<'a> Wanted<'a> {
+    pub(crate) fn read(spec: &'a Spec, env: &Environment) -> Result<Self> {
+        let (mut files, mut lines) = (Vec::new(), Lines::default());
+        for (index, name) in spec.model.requirements.iter().enumerate() {
+            let file = spec.locate(name, env)?;
+            lines.add_file(&file, false).map_err(|error| spec.at(&format!("requirements.{index}"), error))?;
+            files.push(file);
+        }
+        Ok(Self { spec, files, lines })
+    }
+
+    /// A digest of all that decides the versions. It leaves out torch's index, since another site has another mirror.
+    pub(crate) fn asked(&self, extensions: &[Pinned]) -> String {
+        let Self { spec, lines, .. } = self;
+        let (listed, built) =
+            (self.listed(extensions), extensions.iter().map(|pinned| &pinned.package).collect::<Vec<_>>());
+        let projects = files::project_files(listed.iter().chain(&lines.all), &spec.root);
+        let flavour = self.index().and_then(|index| index.trim_end_matches('/').rsplit('/').next());
+        let torch = (spec.device(), flavour);
+        digest((
+            std::env::consts::ARCH,
+            minor(&spec.model.python),
+            listed,
+            &lines.all,
+            &spec.model.overrides,
+            built,
+            projects,
+            torch,
+        ))
+    }
+
+    fn index(&self) -> Option<&str> {
+        self.spec.model.torch.as_ref()?.index.as_deref()
+    }
+
+    /// pip is among them, or `pip install` in a venv would reach some other Python.
+    fn listed(&self, extensions: &[Pinned]) -> Vec<String> {
+        let needs = extensions.iter().flat_map(|pinned| &pinned.requires);
+        self.spec
+            .model
+            .packages
+            .iter()
+            .chain(needs)
+            .cloned()
+            .chain(self.spec.torch())
+            .chain(["pip".into()])
+            .collect()
+    }
+
+    fn sources(&self) -> Vec<String> {
+        self.index().map(|index| format!("--extra-index-url {index}")).into_iter().collect()
+    }
+}
+
+/// uv at work on one environment.
+pub(crate) struct Installer<'a> {
+    wanted: &'a Wanted<'a>,
+    python: PathBuf,
+    site: PathBuf,
+    uv: Uv<'a>,
+    context: Context<'a>,
+    /// Private, since an index's address may hold a password.
+    scratch: tempfile::TempDir,
+}
+
+impl<'a> Installer<'a> {
+    pub(crate) fn new(
+        wanted: &'a Wanted,
+        prefix: &Path,
+        site: PathBuf,
+        context: &Context<'a>,
+    ) -> Result<Self> {
+        let mut private = tempfile::Builder::new();
+        private.prefix(".uv-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let scratch = private.tempdir_in(prefix).cannot("write in", prefix)?;
+        Ok(Self {
+            wanted,
+            python: prefix.join("bin/python"),
+            site,
+            uv: Uv::get(context)?,
+            context: *context,
+            scratch,
+        })
+    }
+
+    /// Chooses versions, by the first of `attempts` that has a solution. Those in `preferred` stay where they can.
+    pub(crate) fn resolve(
+        &self,
+        attempts: &[Attempt],
+        extensions: &[Pinned],
+        preferred: &[String],
+    ) -> Result<Pins> {
+        let Wanted { spec, files, .. } = self.wanted;
+        let input = self.file("spec.in", [self.wanted.sources(), self.wanted.listed(extensions)].concat())?;
+        // A marker that never holds takes a package out of the resolution, so its setup.py is never run.
+        let built = extensions.iter().map(|pinned| format!("{}; sys_platform == 'never'", pinned.package));
+        let overrides =
+            self.address("overrides.txt", built.chain(spec.model.overrides.iter().cloned()).collect())?;
+        // What conda has installed would otherwise be overwritten.
+        let mut liked: BTreeMap<_, _> =
+            Installed::look(&self.site).pins().map(|pin| (package_name(&pin), pin)).collect();
+        liked.extend(
+            preferred
+                .iter()
+                .filter(|pin| pin.contains("==") || pin.contains(" @ git+"))
+                .map(|pin| (package_name(pin), pin.clone())),
+        );
+
+        let mut first_failure = None;
+        for Attempt { backend, bounds } in attempts {
+            let output = self.file("pins.txt", liked.values().cloned().collect())?;
+            let bounds = self.address("bounds.txt", Vec::from_iter(bounds.clone()))?;
+            let command = self.pip("compile", backend.as_ref()).args([
+                "--no-header",
+                "--no-annotate",
+                "--overrides",
+                &overrides,
+            ]);
+            let command = command
+                .args(["--constraints", &bounds, "--output-file"])
+                .arg(&output)
+                .arg(&input)
+                .args(files);
+            match (self.uv.run(command), &first_failure) {
+                (Ok(_), _) => {
+                    let lines = std::fs::read_to_string(&output).cannot("read", &output)?;
+                    let pins = lines.lines().map(str::trim).filter(|line| {
+                        !line.is_empty() && !line.starts_with(['#']) && !line.starts_with("--")
+                    });
+                    let pins = Pins {
+                        asked: self.wanted.asked(extensions),
+                        torch_backend: None,
+                        packages: pins.map(String::from).collect(),
+                    };
+                    return Ok(Pins {
+                        torch_backend: backend.clone().filter(|_| pins.torch().is_some()),
+                        ..pins
+                    });
+                }
+                // Another torch can mend only a conflict about torch. An older uv knows fewer backends.
+                (Err(error), _) if error.to_string().contains("torch") && is_conflict(&error) => {
+                    _ = first_failure.get_or_insert(error)
+                }
+                (Err(error), None) => return Err(unresolved(error)),
+                (Err(error), Some(first)) => {
+                    return Err(unresolved(
+                        error.about(format!("{first}\nNor can PyTorch's own index be used")),
+                    ));
+                }
+            }
+        }
+        Err(unresolved(first_failure.unwrap_or_else(|| Error::input("no torch fits", "name one"))))
+    }
+
+    /// Installs `pins`, and removes those of the `earlier` packages that are not among them. Returns what they became.
+    pub(crate) fn sync(
+        &self,
+        pins: &Pins,
+        earlier: &BTreeMap<String, String>,
+    ) -> Result<BTreeMap<String, String>> {
+        let Wanted { spec, lines, .. } = self.wanted;
+        let installed = Installed::look(&self.site);
+        let staying = installed.among(&pins.packages, &spec.root);
+        let mut spent: Vec<_> = earlier.keys().filter(|name| !staying.contains_key(*name)).cloned().collect();
+        // `2.5.1+cpu` satisfies `==2.5.1`, and would stay.
+        let is_other_build = |(name, version): &(&String, &String)| {
+            version
+                .split_once('+')
+                .is_some_and(|(public, _)| pins.packages.contains(&format!("{name}=={public}")))
+        };
+        spent.extend(staying.iter().filter(is_other_build).map(|(name, _)| name.clone()));
+        self.remove(&spent)?;
+
+        let input = self.file(
+            "lock.txt",
+            [self.wanted.sources(), lines.sources.clone(), pins.packages.clone()].concat(),
+        )?;
+        let hashes = self.address("hashes.txt", lines.hashed.clone())?;
+        let command =
+            self.pip("install", pins.torch_backend.as_ref()).args(["--no-deps", "--constraints", &hashes]);
+        let command = command.args(spec.model.compile_bytecode.then_some("--compile-bytecode"));
+        self.uv.run(command.arg("--requirements").arg(input)).map_err(|error| {
+            let offline = self.context.env.get("UV_OFFLINE").is_some();
+            let fix = if offline {
+                "run `env-provision fetch` where there is a network"
+            } else {
+                "check the network and the index"
+            };
+            error
+                .about("cannot install the packages")
+                .with_fix(format!("{fix}, and see that the disk has room"))
+        })?;
+        Ok(Installed::look(&self.site).among(&pins.packages, &spec.root))
+    }
+
+    pub(crate) fn remove(&self, names: &[String]) -> Result<()> {
+        if !names.is_empty() {
+            self.uv.run(
+                self.uv.command(["pip", "uninstall", "--python"]).arg(&self.python).arg("--").args(names),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn pip(&self, action: &str, backend: Option<&String>) -> Command {
+        // pip takes the best version from any index, where uv stops at the first that knows the name.
+        let has_more_indexes = self.wanted.index().is_some() || !self.wanted.lines.sources.is_empty();
+        let as_pip = has_more_indexes && self.context.env.get("UV_INDEX_STRATEGY").is_none();
+        let command =
+            self.uv.pip(action, &self.python).args(as_pip.then_some("--index-strategy=unsafe-best-match"));
+        command.args(backend.map(|backend| OsString::from(format!("--torch-backend={backend}"))))
+    }
+
+    fn file(&self, name: &str, lines: Vec<String>) -> Result<PathBuf> {
+        let path = self.scratch.path().join(name);
+        fs::write(&path, lines.join("\n") + "\n").map(|()| path)
+    }
+
+    /// For the options that uv splits at spaces.
+    fn address(&self, name: &str, lines: Vec<String>) -> Result<String> {
+        Ok(url::Url::from_file_path(self.file(name, lines)?).map(String::from).unwrap_or_default())
+    }
+}
+
+fn is_conflict(error: &Error) -> bool {
+    ["No solution found", "invalid value"].iter().any(|words| error.to_string().contains(words))
+}
+
+fn unresolved(error: Error) -> Error {
+    let error = Error::new(error.kind(), text::redact(&error.to_string()));
+    error.about("cannot choose the packages' versions").with_fix(
+        "check the names, the bounds and the index. Bounds on torch come from the target's GPU; `overrides` lifts a package's own",
+    )
+}

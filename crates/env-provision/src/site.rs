@@ -1,0 +1,69 @@
+//! The surroundings of a spec on this machine: its modules, its conda, and where its environment lies.
+
+use std::path::PathBuf;
+
+use gpurig_host::{Context, Environment, Error, Result};
+
+use crate::activation::{self, modules};
+use crate::conda::Conda;
+use crate::record::Record;
+use crate::store::{Occupant, Store};
+use crate::{Spec, within};
+
+pub(crate) struct Site {
+    /// With the modules loaded, in the project's folder.
+    pub(crate) env: Environment,
+    /// `None` for a venv.
+    pub(crate) conda: Option<Conda>,
+    pub(crate) store: Store,
+}
+
+impl Site {
+    pub(crate) fn look(spec: &Spec, context: &Context) -> Result<Self> {
+        let mut env = activation::leave(context)?;
+        // They must mean the same from the project's folder.
+        for name in ["GPURIG_CACHE_DIR", "UV_CACHE_DIR"] {
+            env.path(name).iter().for_each(|dir| _ = env.set(name, dir));
+        }
+        let mut env = modules::load(spec, &within(context, env.set_dir(&spec.root)))?;
+        let conda = Conda::find(spec, &mut env)?;
+        let link = match (&spec.model.prefix, &conda) {
+            (Some(prefix), _) => env.absolute(spec.locate(prefix, &env)?),
+            (None, Some(conda)) => conda.place_of(spec.name(), &within(context, &env))?,
+            (None, None) => venvs(&env)?.join(spec.name()),
+        };
+        if link.file_name().is_none() || spec.root.starts_with(&link) {
+            let message = format!("the environment cannot be {}, which holds the project", link.display());
+            return Err(spec.at("prefix", Error::input(message, "name a folder of its own, such as .venv")));
+        }
+        Ok(Self { env, conda, store: Store::new(link) })
+    }
+
+    /// The record of the live environment, if it is ours and has its interpreter.
+    pub(crate) fn record(&self) -> Option<Record> {
+        let is_whole = matches!(self.store.occupant(), Occupant::Ours(_))
+            && self.store.link().join("bin/python").exists();
+        Record::read(self.store.link()).filter(|_| is_whole)
+    }
+
+    /// Likewise, for commands that need one.
+    pub(crate) fn made(&self) -> Result<Record> {
+        self.record().ok_or_else(|| {
+            let message = format!("env-provision has made no environment at {}", self.store.link().display());
+            Error::new(gpurig_host::ErrorKind::Toolchain, message)
+                .with_fix("run `env-provision apply` first")
+                .with_code("no-environment")
+        })
+    }
+}
+
+fn venvs(env: &Environment) -> Result<PathBuf> {
+    let data = env.path("XDG_DATA_HOME").or_else(|| Some(env.path("HOME")?.join(".local/share")));
+    let homeless = || {
+        Error::input(
+            "there is no folder for a venv: HOME and XDG_DATA_HOME are unset",
+            "set `prefix` in the spec",
+        )
+    };
+    Ok(data.ok_or_else(homeless)?.join("gpurig/envs"))
+}

@@ -1,0 +1,75 @@
+//! The nvcc that goes with an environment's torch.
+
+use std::path::{Path, PathBuf};
+
+use gpurig_host::{Context, Error, ErrorKind, Result, fs};
+use gpurig_python::{cached_toolkits, cuda_home, install_toolkit};
+use toolchain_probe::{CudaToolkit, Python, Torch, Version, fit};
+
+use crate::record::OWN_FOLDER;
+use crate::store::duplicate;
+use crate::within;
+
+pub(crate) struct Toolkit {
+    /// What builds are given.
+    pub(crate) root: PathBuf,
+    /// The same in the layout that other people's build scripts expect.
+    pub(crate) home: PathBuf,
+}
+
+/// The user's own, or one on PATH that fits, or else a copy inside `prefix`, which outlives the cache.
+/// `None` unless torch is built for CUDA.
+pub(crate) fn provide(prefix: &Path, offline: bool, context: &Context) -> Result<Option<Toolkit>> {
+    let python = Python::inspect(prefix, context)?;
+    let Some(release) = Torch::find(&python)?.and_then(|torch| torch.cuda) else { return Ok(None) };
+    let fits = |toolkit: &CudaToolkit| fit::toolkit(toolkit, release, &[]);
+    let on_path = || {
+        CudaToolkit::discover(None, context)
+            .into_iter()
+            .find(|found| found.origin == "PATH" && fits(found).is_ok())
+    };
+    let own = prefix.join(OWN_FOLDER);
+    let toolkit = match CudaToolkit::from_env(context)?.or_else(on_path) {
+        Some(theirs) => fits(&theirs).map(|()| theirs)?,
+        None => copy_in(&own, &python, release, offline, context)?,
+    };
+    for stale in
+        fs::list(&own).iter().filter(|dir| fs::name(dir).starts_with("cuda-") && **dir != toolkit.root)
+    {
+        let _ = std::fs::remove_dir_all(stale);
+    }
+    let home = cuda_home::assemble(
+        &toolkit,
+        &python,
+        &within(context, context.env.clone().set("GPURIG_CACHE_DIR", &own)),
+    )?;
+    Ok(Some(Toolkit { root: toolkit.root, home }))
+}
+
+fn copy_in(
+    own: &Path,
+    python: &Python,
+    release: Version,
+    offline: bool,
+    context: &Context,
+) -> Result<CudaToolkit> {
+    let root = own.join(format!("cuda-{release}"));
+    let inspect = || CudaToolkit::inspect(&root, "the environment", context);
+    if let Ok(toolkit) = inspect() {
+        return Ok(toolkit);
+    }
+    if offline && cached_toolkits(context)?.iter().all(|toolkit| toolkit.version != release) {
+        let error = Error::new(
+            ErrorKind::Toolchain,
+            format!("nvcc {release} is not in the cache, and --offline forbids a download"),
+        );
+        return Err(error.with_fix("run `env-provision fetch` where there is a network, or set CUDA_HOME"));
+    }
+    let cached = install_toolkit(python, release, context)?;
+    let _ = std::fs::remove_dir_all(&root);
+    // A new link to a header counts as a change, which would keep a running build's objects out of the cache.
+    let is_no_header =
+        |file: &Path| !file.strip_prefix(&cached.root).unwrap_or(file).iter().any(|part| part == "include");
+    duplicate(&cached.root, &root, &is_no_header, context)?;
+    inspect()
+}
