@@ -41,6 +41,12 @@ pub(crate) fn run() -> Result {
             has("cmake") && has("mpirun") && has("ninja"),
             "cmake, ninja-build, pybind11-dev and openmpi-bin",
         ),
+        ("with_conda", has("micromamba"), "micromamba"),
+        (
+            "cluster_tools",
+            has("slurmd") && has("munged") && Path::new("/usr/share/lmod").is_dir(),
+            "slurm-wlm, munge, lmod and iproute2",
+        ),
         ("in_docker", has("dockerd") && has("busybox"), "docker.io and busybox-static"),
         ("in_podman", has("podman") && has("busybox"), "podman and busybox-static"),
     ];

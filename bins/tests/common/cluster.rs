@@ -6,7 +6,8 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::run::{eventually, run};
+use crate::run::run;
+use crate::wait::wait_until;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/common/cluster.sh");
 
@@ -22,10 +23,26 @@ impl Cluster {
     pub(crate) fn start(hosts: usize) -> Self {
         let dir = tempfile::Builder::new().prefix("cluster").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let mut unshare = Command::new("unshare");
-        unshare.args(["--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child", SCRIPT, "fabric"]);
-        let mut fabric = unshare.arg(dir.path()).arg(hosts.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        unshare.args([
+            "--net",
+            "--mount",
+            "--pid",
+            "--fork",
+            "--mount-proc",
+            "--kill-child",
+            SCRIPT,
+            "fabric",
+        ]);
+        let mut fabric = unshare
+            .arg(dir.path())
+            .arg(hosts.to_string())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         assert_eq!(BufReader::new(fabric.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "ready");
-        let inits: Vec<_> = children(children(fabric.id())[0]).into_iter().map(|host| children(host)[0]).collect();
+        let inits: Vec<_> =
+            children(children(fabric.id())[0]).into_iter().map(|host| children(host)[0]).collect();
         assert_eq!(inits.len(), hosts);
         Self { fabric, inits, dir }
     }
@@ -35,9 +52,12 @@ impl Cluster {
         for host in 1..=hosts {
             let mut start = Command::new(SCRIPT);
             start.arg("slurm").arg(cluster.dir.path()).arg(hosts.to_string());
-            assert!(cluster.on(host, &start).stdin(Stdio::null()).stdout(Stdio::null()).status().unwrap().success());
+            let status = cluster.on(host, &start).stdin(Stdio::null()).stdout(Stdio::null()).status().unwrap();
+            assert!(status.success(), "{}", cluster.shell(host, &format!("cat {}/*.log", cluster.dir.path().display())));
         }
-        eventually("Slurm is up", || cluster.shell(1, "sinfo -h -p main -t idle -o %D || :") == hosts.to_string());
+        wait_until("Slurm is up", || {
+            cluster.shell(1, "sinfo -h -p main -t idle -o %D || :") == hosts.to_string()
+        });
         cluster
     }
 
@@ -48,7 +68,15 @@ impl Cluster {
     /// `command` as it would run on the host `n{host}`.
     pub(crate) fn on(&self, host: usize, command: &Command) -> Command {
         let mut entered = Command::new("nsenter");
-        entered.args(["--net", "--mount", "--uts", "--ipc", "--pid", "--target", &self.inits[host - 1].to_string()]);
+        entered.args([
+            "--net",
+            "--mount",
+            "--uts",
+            "--ipc",
+            "--pid",
+            "--target",
+            &self.inits[host - 1].to_string(),
+        ]);
         entered.arg(format!("--wdns={}", command.get_current_dir().unwrap_or(Path::new("/")).display()));
         for (name, value) in command.get_envs() {
             match value {
@@ -56,7 +84,10 @@ impl Cluster {
                 None => entered.env_remove(name),
             };
         }
-        entered.env("SLURM_CONF", self.path("slurm.conf")).arg(command.get_program()).args(command.get_args());
+        entered
+            .env("SLURM_CONF", self.path("slurm.conf"))
+            .arg(command.get_program())
+            .args(command.get_args());
         entered
     }
 
@@ -78,7 +109,7 @@ impl Drop for Cluster {
     }
 }
 
-pub(crate) fn children(parent: u32) -> Vec<u32> {
+fn children(parent: u32) -> Vec<u32> {
     let listed = std::fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).unwrap();
     listed.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
 }

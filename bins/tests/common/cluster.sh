@@ -45,6 +45,8 @@ slurm)
     mknod /run/fakegpu c 1 3
     if [ "$(hostname)" = n1 ]; then
         (umask 77; head -c 128 /dev/urandom > "$dir/munge.key")
+        # slurmd wants a cgroup plugin although no cgroup is used, and finds none mounted to go by.
+        echo CgroupPlugin=cgroup/v1 > "$dir/cgroup.conf"
         echo 'Name=gpu File=/run/fakegpu' > "$dir/gres.conf"
         cat > "$SLURM_CONF" <<END
 ClusterName=test

@@ -8,21 +8,23 @@ use gpurig_host::{CancelToken, Context, Environment};
 use toolchain_probe::Torch;
 
 /// The starts of the variables that a developer may have set, and that would change a build.
-const SETTINGS: [&str; 20] = [
+const SETTINGS: [&str; 22] = [
     "CC",
     "CXX",
     "CMAKE_",
-    "CONDA_PREFIX",
+    "CONDA",
     "CUDA",
     "DEFAULT_CUDA",
     "FLASH_",
     "FORCE_",
     "KEEP_",
+    "HF_",
     "MAX_JOBS",
     "MOE_",
     "NCCL_",
     "NVCC_",
     "NVTE_",
+    "PYTHON_VERSION",
     "PYTORCH_",
     "ROCM_",
     "SLURM_",
@@ -35,7 +37,12 @@ pub(crate) static TOOLS: LazyLock<Tools> = LazyLock::new(|| Tools::install("2.11
 
 /// `ext-builder` in `dir`, with its cache there, no GPU, and none of the developer's build settings.
 pub(crate) fn ext_builder(dir: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ext-builder"));
+    isolated(env!("CARGO_BIN_EXE_ext-builder"), dir)
+}
+
+/// Likewise for any program.
+pub(crate) fn isolated(program: &str, dir: &Path) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os()
         .filter(|(name, _)| SETTINGS.iter().any(|start| name.to_string_lossy().starts_with(start)))
     {

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use gpurig_host::fs;
 use serde_json::Value;
 
 pub(crate) use crate::tools::TOOLS;
 use crate::tools::ext_builder;
+pub(crate) use crate::wait::wait_until;
 
 /// Four kernel units and the host unit.
 pub(crate) const SMALLEST: [&str; 5] = ["--head-dims", "32", "--dtypes", "bf16", "--inference"];
@@ -111,14 +111,6 @@ pub(crate) fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
-}
-
-pub(crate) fn wait_until(what: &str, holds: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(300), "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
 }
 
 pub(crate) fn start(command: &mut Command) -> Child {

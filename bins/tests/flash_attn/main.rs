@@ -11,4 +11,6 @@ mod refusals;
 mod set_up;
 #[path = "../common/tools.rs"]
 mod tools;
+#[path = "../common/wait.rs"]
+mod wait;
 mod wheels;

@@ -16,6 +16,22 @@ pub fn conda_programs(env: &Environment) -> Vec<PathBuf> {
     ["micromamba", "mamba", "conda"].into_iter().filter_map(find).collect()
 }
 
+/// One of those programs, readied to run unattended.
+pub fn conda_command(program: &Path, env: &Environment) -> Command {
+    // Our folders' paths mean nothing in `conda env list`.
+    let command =
+        Command::new(program, env).env("CONDA_REGISTER_ENVS", "false").env("MAMBA_REGISTER_ENVS", "false");
+    // conda trusts a site's certificates by these, and mamba does not.
+    let bundle =
+        ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"].iter().find_map(|name| env.path(name));
+    let is_decided = fs::name(program) == "conda"
+        || ["MAMBA_SSL_VERIFY", "CONDA_SSL_VERIFY"].iter().any(|name| env.contains(name));
+    match bundle.filter(|bundle| bundle.is_file() && !is_decided) {
+        Some(bundle) => command.env("MAMBA_SSL_VERIFY", bundle),
+        None => command,
+    }
+}
+
 /// Makes an environment at `prefix`.
 pub(crate) fn create(prefix: &Path, packages: &[String], context: &Context) -> Result<()> {
     let tool = conda_programs(context.env).into_iter().next().ok_or_else(|| {
@@ -26,7 +42,7 @@ pub(crate) fn create(prefix: &Path, packages: &[String], context: &Context) -> R
     })?;
     let options =
         ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
-    Command::new(tool, context.env)
+    conda_command(&tool, context.env)
         .args(options)
         .arg(prefix)
         .args(packages)

@@ -17,7 +17,7 @@ mod uv;
 
 use std::time::Duration;
 
-pub use conda::conda_programs;
+pub use conda::{conda_command, conda_programs};
 pub use environment::{torch_environment, torch_environment_if_cached};
 pub use links::Link;
 pub use packages::{

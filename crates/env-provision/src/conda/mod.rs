@@ -6,7 +6,7 @@ mod place;
 use std::path::{Path, PathBuf};
 
 use gpurig_host::{Command, Context, Environment, Error, ErrorKind, IoContext, Result, fs, text};
-use gpurig_python::{INSTALL_DEADLINE, conda_programs};
+use gpurig_python::{INSTALL_DEADLINE, conda_command, conda_programs};
 pub(crate) use installed::pins_in;
 use installed::{Package, needed};
 
@@ -89,10 +89,32 @@ impl Conda {
 
     /// Makes or changes the environment, and returns what the spec now has there.
     pub(crate) fn provide(&self, order: &Order, context: &Context) -> Result<Pins> {
+        match self.carry_out(order, context) {
+            // A site's plugins and logins may work with its own conda alone.
+            Err(error)
+                if self.program != self.home
+                    && error.kind() == ErrorKind::Program
+                    && !error.to_string().contains("not solve") =>
+            {
+                context.cancel.check()?;
+                context.notice(format!(
+                    "{} failed, so {} is tried",
+                    self.program.display(),
+                    self.home.display()
+                ));
+                Self { program: self.home.clone(), ..self.clone() }.carry_out(order, context)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn carry_out(&self, order: &Order, context: &Context) -> Result<Pins> {
         let Order { spec, prefix, locked, earlier, offline } = *order;
         let is_new = earlier.is_none();
         let action = if is_new { "create" } else { "install" };
         let install = |what: &[String]| {
+            // What an earlier try left.
+            let _ = is_new.then(|| std::fs::remove_dir_all(prefix));
             let command = self.command(action, prefix, context).args([
                 "--override-channels",
                 "--channel",
@@ -111,10 +133,7 @@ impl Conda {
         let outcome = match from_list {
             Some(Ok(())) => Ok(()),
             Some(Err(error)) if offline || context.cancel.check().is_err() => Err(error),
-            _ => {
-                let _ = is_new.then(|| std::fs::remove_dir_all(prefix));
-                install(&locked.map_or_else(|| requested(spec), |pins| pins.packages.clone()))
-            }
+            _ => install(&locked.map_or_else(|| requested(spec), |pins| pins.packages.clone())),
         };
         outcome.map_err(|error| {
             let fix = match (offline, locked) {
@@ -164,11 +183,7 @@ impl Conda {
     }
 
     fn command(&self, action: &str, prefix: &Path, context: &Context) -> Command {
-        // A draft's path means nothing in `conda env list`, which finds the environment by its name.
-        let command = Command::new(&self.program, context.env)
-            .env("CONDA_REGISTER_ENVS", "false")
-            .env("MAMBA_REGISTER_ENVS", "false");
-        command.args([action, "--yes", "--quiet", "--prefix"]).arg(prefix)
+        conda_command(&self.program, context.env).args([action, "--yes", "--quiet", "--prefix"]).arg(prefix)
     }
 }
 

@@ -179,15 +179,11 @@ impl<'a> Installer<'a> {
     }
 
     /// Installs `pins`, and removes those of the `earlier` packages that are not among them. Returns what they became.
-    pub(crate) fn sync(
-        &self,
-        pins: &Pins,
-        earlier: &BTreeMap<String, String>,
-    ) -> Result<BTreeMap<String, String>> {
+    pub(crate) fn sync(&self, pins: &Pins, earlier: &[String]) -> Result<BTreeMap<String, String>> {
         let Wanted { spec, lines, .. } = self.wanted;
         let installed = Installed::look(&self.site);
         let staying = installed.among(&pins.packages, &spec.root);
-        let mut spent: Vec<_> = earlier.keys().filter(|name| !staying.contains_key(*name)).cloned().collect();
+        let mut spent: Vec<_> = earlier.iter().filter(|name| !staying.contains_key(*name)).cloned().collect();
         // `2.5.1+cpu` satisfies `==2.5.1`, and would stay.
         let is_other_build = |(name, version): &(&String, &String)| {
             version

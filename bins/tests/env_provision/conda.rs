@@ -1,0 +1,86 @@
+//! With the real conda, mamba and micromamba.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::harness::{Project, shared};
+use crate::run::run;
+
+static MINIFORGE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let root = shared("miniforge");
+    if !root.join("conda-meta/done").exists() {
+        let create = [
+            "create",
+            "--yes",
+            "--quiet",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "conda",
+            "mamba",
+            "--prefix",
+        ];
+        run(Command::new("micromamba")
+            .args(create)
+            .arg(&root)
+            .env("CONDA_PKGS_DIRS", shared("conda-packages")))
+        .succeeded();
+        std::fs::write(root.join("conda-meta/done"), "").unwrap();
+    }
+    root
+});
+
+fn project(manager: &str) -> Project {
+    let conda = format!("conda = {{ root = '{}', packages = ['zlib'] }}", MINIFORGE.display());
+    Project::with_own_index(&format!(
+        "name = 'demo'\npython = '3.12'\n{manager}\npackages = ['alpha']\n{conda}\nvariables.MINE = 'set'\n"
+    ))
+}
+
+/// Returns the project, with a package added and another removed.
+fn change_packages(manager: &str) -> Project {
+    let project = project(manager);
+    assert_eq!([(); 2].map(|()| project.apply()), ["create", "nothing"]);
+    let has = |file: &str| project.prefix().join(file).exists();
+    project.write("envs/demo/marker", "");
+    assert!(has("include/zlib.h"));
+    project.edit("'zlib'", "'yaml'");
+    assert_eq!([(); 2].map(|()| project.apply()), ["update", "nothing"]);
+    assert_eq!(["marker", "include/yaml.h", "include/zlib.h"].map(has), [true, true, false]);
+    assert!(
+        project.read("environment.lock").contains("\"yaml=")
+            && !project.read("environment.lock").contains("://")
+    );
+    project
+}
+
+#[test]
+#[ignore = "needs micromamba"]
+fn with_conda_itself_activation_works_in_a_strict_batch_shell() {
+    let project = change_packages("manager = 'conda'");
+    let show = r#"python -c 'import alpha, ssl, os; print(os.environ["MINE"], os.environ["HOOKED"], os.environ["CONDA_DEFAULT_ENV"])'"#;
+    project.write("envs/demo/etc/conda/activate.d/careless.sh", "export HOOKED=\"yes$NEVER_SET\"\n");
+    let ours = run(&mut project.bash(&format!("eval \"$(env-provision activate)\"; {show}"))).succeeded();
+    assert_eq!(ours.stdout, "set yes demo\n");
+    let theirs = format!(
+        "set +u; . {}/etc/profile.d/conda.sh; conda activate demo; {show}; conda deactivate; echo ${{MINE-gone}}",
+        MINIFORGE.display()
+    );
+    assert_eq!(run(&mut project.bash(&theirs)).succeeded().stdout, "set yes demo\ngone\n");
+}
+
+#[test]
+#[ignore = "needs micromamba"]
+fn with_conda_mamba_follows_a_lock_and_another_python_is_a_new_environment() {
+    let (first, second) = (change_packages("manager = 'mamba'"), project(""));
+    second.edit("'zlib'", "'yaml'");
+    second.write("environment.lock", &first.read("environment.lock"));
+    second.ask(&["apply", "--locked"]).succeeded();
+    let packages =
+        |project: &Project| run(&mut project.bash("ls envs/demo/conda-meta/*.json")).succeeded().stdout;
+    assert_eq!(packages(&first), packages(&second));
+
+    assert_eq!(run(second.command(&["apply", "--json"]).env("PYTHON_VERSION", "3.11")).action(), "recreate");
+    assert_eq!(second.python("sys, alpha", "sys.version_info[:2]"), "(3, 11)");
+}

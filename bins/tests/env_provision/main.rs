@@ -1,0 +1,22 @@
+//! `env-provision`, and builds across Slurm nodes, as their users run them.
+//!
+//! The ignored tests install uv, conda and torch under `target/tmp`; `cargo xtask ci` runs them.
+//! Those that need many runs take tiny wheels from an index of their own.
+
+#[path = "../common/cluster.rs"]
+mod cluster;
+mod conda;
+mod faults;
+mod harness;
+mod modules;
+mod nodes;
+mod packages;
+#[path = "../common/run.rs"]
+mod run;
+mod submitting;
+#[allow(dead_code, reason = "shared with the other tools' tests")]
+#[path = "../common/tools.rs"]
+mod tools;
+mod torch;
+#[path = "../common/wait.rs"]
+mod wait;

@@ -1,0 +1,129 @@
+//! `ext-builder build --slurm`, from outside any job.
+
+use std::process::{Command, Stdio};
+
+use gpurig_host::fs;
+
+use crate::cluster::Cluster;
+use crate::harness::Project;
+use crate::run::{Finished, run};
+use crate::tools::ext_builder;
+use crate::wait::wait_until;
+
+const UNITS: usize = 9;
+/// Notes where each unit starts, and holds back a node's units once it has done one, if that node has a gate.
+const COMPILER: &str = r#"here=${0%/*} unit=$(echo "$*" | grep -o 'unit[0-9]*\.cpp')
+if [ -n "$unit" ]; then
+    echo "$(hostname) $unit" >> "$here/starts"
+    while [ -e "$here/gate-$(hostname)" ] && [ "$(grep -c "^$(hostname)" "$here/starts")" -gt 1 ]; do sleep .1; done
+fi
+exec /usr/bin/g++ "$@""#;
+
+/// An extension of several C++ units, whose `total` is right only if it has them all.
+fn extension() -> Project {
+    let project = Project::online("");
+    let manifest = "[package]\nname = 'many'\nversion = '1.0'\n[[extension]]\nname = 'many'\nframework = 'none'\nsources = ['*.cpp']\n";
+    project.write("source/extension.toml", manifest);
+    let module = "#include <Python.h>\nint total;\nstatic PyModuleDef definition = {PyModuleDef_HEAD_INIT, \"many\", nullptr, -1};
+        PyMODINIT_FUNC PyInit_many() { return total == 8 ? PyModule_Create(&definition) : nullptr; }\n";
+    project.write("source/unit0.cpp", module);
+    for index in 1..UNITS {
+        project.write(
+            &format!("source/unit{index}.cpp"),
+            "#include <stdlib.h>\nextern int total;\nstatic int added = ++total;\n",
+        );
+    }
+    fs::write_script(&project.path("bin/g++"), COMPILER).unwrap();
+    project
+}
+
+fn build(cluster: &Cluster, project: &Project, nodes: &str) -> Command {
+    let python =
+        run(Command::new("python3").args(["-c", "import sys; print(sys.executable, end='')"])).stdout;
+    let mut command = ext_builder(&project.path(""));
+    command.args([
+        "build",
+        "./source",
+        "--offline",
+        "--json",
+        "--jobs",
+        "1",
+        "--python",
+        &python,
+        "--slurm",
+        nodes,
+    ]);
+    let mut command =
+        cluster.on(1, command.args(["--slurm-flags", "-p other"]).env("CXX", project.path("bin/g++")));
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+fn starts(project: &Project, node: &str) -> usize {
+    project.read("bin/starts").lines().filter(|line| line.starts_with(node)).count()
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn as_root_cluster_tools_lose_only_the_running_unit_of_a_killed_node() {
+    let (cluster, project) = (Cluster::with_slurm(3), extension());
+    ["n1", "n2", "n3"].iter().for_each(|node| project.write(&format!("bin/gate-{node}"), ""));
+    let building = build(&cluster, &project, "3").spawn().unwrap();
+    wait_until("each node is at its second unit", || starts(&project, "n") == 6);
+    cluster.kill(3);
+    ["n1", "n2"]
+        .iter()
+        .for_each(|node| std::fs::remove_file(project.path(&format!("bin/gate-{node}"))).unwrap());
+
+    let done = Finished::from(building.wait_with_output().unwrap()).succeeded();
+    assert!(
+        done.stderr.contains("node n3 is given up") && done.stderr.contains("take over unit"),
+        "{}",
+        done.stderr
+    );
+    assert_eq!((&done.json()["nodes"]["n3"], starts(&project, "n")), (&1.into(), UNITS + 1));
+    let again = run(&mut build(&cluster, &project, "3")).succeeded();
+    assert!(again.json()["units"]["cached"] == UNITS && !again.stderr.contains("salloc"), "{again:?}");
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn as_root_cluster_tools_drop_a_node_that_differs_and_leave_no_job_behind() {
+    let (cluster, project) = (Cluster::with_slurm(3), extension());
+    let has_no_job = || cluster.shell(1, "squeue -h").is_empty();
+    project.write("bin/gate-n2", "");
+    project.write("bin/gate-n1", "");
+    let mut killed = build(&cluster, &project, "2").spawn().unwrap();
+    wait_until("both nodes are held", || starts(&project, "n") == 4);
+    cluster.shell(1, "kill -9 $(pgrep -f 'ext-builder buil[d]')");
+    killed.wait().unwrap();
+    wait_until("the job has gone", has_no_job);
+    assert_eq!(cluster.shell(2, "pgrep -fc 'bin/g[+]|slurm-worke[r]' || :"), "0");
+
+    ["n1", "n2"]
+        .iter()
+        .for_each(|node| std::fs::remove_file(project.path(&format!("bin/gate-{node}"))).unwrap());
+    let replace = |host, file: &str, comment: &str| {
+        cluster.shell(
+            host,
+            &format!(
+                "cp {file} /run/other; echo '{comment} changed' >> /run/other; mount --bind /run/other {file}"
+            ),
+        )
+    };
+    replace(2, "/usr/include/stdlib.h", "//");
+    replace(3, &project.path("bin/g++").display().to_string(), "#");
+    let done = run(&mut build(&cluster, &project, "3")).succeeded();
+    assert!(
+        done.stderr.contains("n2 is given up: the headers")
+            && done.stderr.contains("n3 is given up: its compiler"),
+        "{}",
+        done.stderr
+    );
+    assert_eq!(done.json()["nodes"].to_string(), format!(r#"{{"n1":{}}}"#, UNITS - 2));
+    wait_until("the job has gone", has_no_job);
+
+    project.write("source/unit1.cpp", "not C++");
+    run(&mut build(&cluster, &project, "1")).failed(1, "unit1.cpp failed to compile on n1");
+    run(&mut build(&cluster, &project, "4")).failed(1, "Slurm granted no nodes");
+}
