@@ -52,8 +52,13 @@ impl Cluster {
         for host in 1..=hosts {
             let mut start = Command::new(SCRIPT);
             start.arg("slurm").arg(cluster.dir.path()).arg(hosts.to_string());
-            let status = cluster.on(host, &start).stdin(Stdio::null()).stdout(Stdio::null()).status().unwrap();
-            assert!(status.success(), "{}", cluster.shell(host, &format!("cat {}/*.log", cluster.dir.path().display())));
+            let status =
+                cluster.on(host, &start).stdin(Stdio::null()).stdout(Stdio::null()).status().unwrap();
+            assert!(
+                status.success(),
+                "{}",
+                cluster.shell(host, &format!("cat {}/*.log", cluster.dir.path().display()))
+            );
         }
         wait_until("Slurm is up", || {
             cluster.shell(1, "sinfo -h -p main -t idle -o %D || :") == hosts.to_string()

@@ -12,7 +12,7 @@ use crate::wait::wait_until;
 
 const UNITS: usize = 9;
 /// Notes where each unit starts, and holds back a node's units once it has done one, if that node has a gate.
-const COMPILER: &str = r#"here=${0%/*} unit=$(echo "$*" | grep -o 'unit[0-9]*\.cpp')
+const COMPILER: &str = r#"here=${0%/*} unit=$(echo " $* " | grep -e ' -c ' | grep -o 'unit[0-9]*\.cpp' | head -n 1)
 if [ -n "$unit" ]; then
     echo "$(hostname) $unit" >> "$here/starts"
     while [ -e "$here/gate-$(hostname)" ] && [ "$(grep -c "^$(hostname)" "$here/starts")" -gt 1 ]; do sleep .1; done
@@ -125,5 +125,6 @@ fn as_root_cluster_tools_drop_a_node_that_differs_and_leave_no_job_behind() {
 
     project.write("source/unit1.cpp", "not C++");
     run(&mut build(&cluster, &project, "1")).failed(1, "unit1.cpp failed to compile on n1");
-    run(&mut build(&cluster, &project, "4")).failed(1, "Slurm granted no nodes");
+    cluster.shell(1, "scontrol update PartitionName=other State=INACTIVE");
+    run(&mut build(&cluster, &project, "1")).failed(1, "Slurm granted no nodes");
 }

@@ -1,6 +1,6 @@
 //! Nodes that a job holds, and steps on them.
 
-use std::io::{BufRead, BufReader, PipeWriter, Read, Seek};
+use std::io::{BufRead, BufReader, PipeWriter};
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -35,18 +35,18 @@ impl Allocation {
         let salloc = Path::new("salloc");
         let pipe = || std::io::pipe().cannot("talk to", salloc);
         let ((held, hold), (answers, answer)) = (pipe()?, pipe()?);
-        let mut said = tempfile::tempfile().cannot("talk to", salloc)?;
         let mut child = command("salloc", context.env)?
             .args(flags)
             .args(["/bin/sh", "-c", HOLD, GRANTED])
             .input(held)
             .ending_gently()
-            .spawn_with(answer, said.try_clone().cannot("talk to", salloc)?)?;
+            .spawn_with(answer.try_clone().cannot("talk to", salloc)?, answer)?;
         let (sender, lines) = mpsc::channel();
         std::thread::spawn(move || {
             BufReader::new(answers).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
-        while child.poll()?.is_none() {
+        let mut said = String::new();
+        loop {
             context.cancel.check()?;
             match lines.recv_timeout(Duration::from_millis(50)) {
                 Ok(line) => {
@@ -57,14 +57,15 @@ impl Allocation {
                             holder: Some((hold, child)),
                         });
                     }
+                    // By default Slurm queues even a request that it can never grant, and only says so here.
+                    context.step(format!("  {line}"));
+                    said += &(line + "\n");
                 }
-                Err(mpsc::RecvTimeoutError::Timeout) => {}
-                Err(mpsc::RecvTimeoutError::Disconnected) => std::thread::sleep(Duration::from_millis(50)),
+                Err(mpsc::RecvTimeoutError::Timeout) if child.poll()?.is_none() => {}
+                Err(_) => break,
             }
         }
-        let mut words = String::new();
-        let _ = said.rewind().and_then(|()| said.read_to_string(&mut words));
-        Err(Error::new(ErrorKind::Program, format!("Slurm granted no nodes\n{}", text::tail(&words, 10)))
+        Err(Error::new(ErrorKind::Program, format!("Slurm granted no nodes\n{}", text::tail(&said, 10)))
             .with_fix("check the account, the partition and the size of the request against `sinfo`"))
     }
 
