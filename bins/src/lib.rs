@@ -9,6 +9,9 @@ pub mod ext_builder;
 #[cfg(feature = "membw")]
 #[doc(hidden)]
 pub mod membw;
+#[cfg(feature = "mpi-launch")]
+#[doc(hidden)]
+pub mod mpi_launch;
 mod progress;
 mod shell;
 #[doc(hidden)]

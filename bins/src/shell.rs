@@ -86,8 +86,17 @@ pub(crate) fn parse<T: clap::Parser>(args: Vec<OsString>) -> Result<T, ExitCode>
 
 /// Runs a job that Ctrl-C and TERM cancel, and turns its failure into a message and an exit code.
 pub(crate) fn run(json: bool, job: impl FnOnce(&CancelToken) -> Result<ExitCode, Error>) -> ExitCode {
+    run_until(&[SIGINT, SIGTERM], json, job)
+}
+
+/// Likewise, with the signals that cancel it.
+pub(crate) fn run_until(
+    signals: &[i32],
+    json: bool,
+    job: impl FnOnce(&CancelToken) -> Result<ExitCode, Error>,
+) -> ExitCode {
     let (cancel, received) = (CancelToken::default(), Arc::new(OnceLock::new()));
-    if let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]) {
+    if let Ok(mut signals) = signal_hook::iterator::Signals::new(signals) {
         let (cancel, received) = (cancel.clone(), received.clone());
         std::thread::spawn(move || {
             for signal in &mut signals {

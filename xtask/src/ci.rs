@@ -47,6 +47,11 @@ pub(crate) fn run() -> Result {
             has("slurmd") && has("munged") && Path::new("/usr/share/lmod").is_dir(),
             "slurm-wlm, munge, lmod and iproute2",
         ),
+        (
+            "mpi_tools",
+            ["mpicc.openmpi", "sshd", "rsync", "slurmd", "tc", "micromamba"].into_iter().all(has),
+            "openmpi-bin, libopenmpi-dev, openssh-server, rsync, slurm-wlm, iproute2 and micromamba",
+        ),
         ("in_docker", has("dockerd") && has("busybox"), "docker.io and busybox-static"),
         ("in_podman", has("podman") && has("busybox"), "podman and busybox-static"),
     ];

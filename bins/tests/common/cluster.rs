@@ -47,19 +47,23 @@ impl Cluster {
         Self { fabric, inits, dir }
     }
 
-    pub(crate) fn with_slurm(hosts: usize) -> Self {
-        let cluster = Self::start(hosts);
-        for host in 1..=hosts {
+    /// Starts `ssh` or `slurm` on every host.
+    pub(crate) fn serving(self, service: &str) -> Self {
+        for host in 1..=self.inits.len() {
             let mut start = Command::new(SCRIPT);
-            start.arg("slurm").arg(cluster.dir.path()).arg(hosts.to_string());
-            let status =
-                cluster.on(host, &start).stdin(Stdio::null()).stdout(Stdio::null()).status().unwrap();
+            start.arg(service).arg(self.dir.path()).arg(self.inits.len().to_string());
+            let status = self.on(host, &start).stdin(Stdio::null()).stdout(Stdio::null()).status().unwrap();
             assert!(
                 status.success(),
                 "{}",
-                cluster.shell(host, &format!("cat {}/*.log", cluster.dir.path().display()))
+                self.shell(host, &format!("cat {}/*.log", self.dir.path().display()))
             );
         }
+        self
+    }
+
+    pub(crate) fn with_slurm(hosts: usize) -> Self {
+        let cluster = Self::start(hosts).serving("slurm");
         wait_until("Slurm is up", || {
             cluster.shell(1, "sinfo -h -p main -t idle -o %D || :") == hosts.to_string()
         });

@@ -2,6 +2,7 @@
 # Hosts n1..nN on one machine, each with its own network, name, mounts and processes, and no route out.
 #   cluster.sh fabric DIR N    run it under `unshare --net --mount --pid`; it lasts until its input closes
 #   cluster.sh slurm DIR N     run it on each host; n1 also gets the controller
+#   cluster.sh ssh DIR N       run it on each host, n1 first, for an sshd on port 3333
 # Each host has its own /run, /var/spool, /dev/shm and DIR/private, and shares all other files.
 set -eu
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
@@ -40,6 +41,21 @@ host)
     # As the host's first process, it reaps the orphans.
     while :; do sleep 3600 & wait; done
     ;;
+ssh)
+    if [ "$(hostname)" = n1 ]; then
+        mkdir -p "$dir/home/.ssh"
+        ssh-keygen -q -t ed25519 -N '' -f "$dir/home/.ssh/id_ed25519"
+        ssh-keygen -q -t ed25519 -N '' -f "$dir/host-key"
+        cp "$dir/home/.ssh/id_ed25519.pub" "$dir/home/.ssh/authorized_keys"
+        echo "* $(cat "$dir/host-key.pub")" > "$dir/home/.ssh/known_hosts"
+        # A home of its own keeps out the real one's keys and start-up files.
+        { echo "root:*:0:0::$dir/home:/bin/sh"; grep -v ^root: /etc/passwd; } > "$dir/passwd"
+    fi
+    mount --bind "$dir/passwd" /etc/passwd
+    mount --bind /dev/null /etc/shadow
+    mkdir -m 755 /run/sshd
+    /usr/sbin/sshd -f /dev/null -p 3333 -h "$dir/host-key" -E "$dir/$(hostname)-sshd.log" -o StrictModes=no -o PidFile=none
+    ;;
 slurm)
     mkdir -p /run/munge /var/spool/slurmd
     mknod /run/fakegpu c 1 3
@@ -56,6 +72,7 @@ StateSaveLocation=/var/spool/controller
 SlurmdSpoolDir=/var/spool/slurmd
 SlurmctldLogFile=$dir/controller.log
 SlurmdLogFile=$dir/%n.log
+TmpFS=/var/spool
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres

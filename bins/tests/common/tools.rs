@@ -8,7 +8,7 @@ use gpurig_host::{CancelToken, Context, Environment};
 use toolchain_probe::Torch;
 
 /// The starts of the variables that a developer may have set, and that would change a build.
-const SETTINGS: [&str; 22] = [
+const SETTINGS: [&str; 24] = [
     "CC",
     "CXX",
     "CMAKE_",
@@ -18,9 +18,11 @@ const SETTINGS: [&str; 22] = [
     "FLASH_",
     "FORCE_",
     "KEEP_",
+    "GPURIG_MPI",
     "HF_",
     "MAX_JOBS",
     "MOE_",
+    "MPI_HOME",
     "NCCL_",
     "NVCC_",
     "NVTE_",

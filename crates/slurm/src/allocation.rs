@@ -82,22 +82,6 @@ impl Allocation {
     /// An `srun` that runs the program added to it once on `node`, with all that the job has there.
     /// Each node has a step of its own, so that losing one ends no other.
     pub fn step_on(&self, node: &str, env: &Environment) -> Result<Command> {
-        // srun takes these for requests, and those of the batch script or of an outer step do not fit one node.
-        let mut own = env.clone();
-        for name in env.vars().filter_map(|(name, _)| name.to_str()) {
-            let is_request = [
-                "SLURM_CPU",
-                "SLURM_MEM_BIND",
-                "SLURM_NTASKS",
-                "SLURM_NPROCS",
-                "SLURM_TRES",
-                "SLURM_GPUS",
-                "SRUN_CPUS",
-            ];
-            if is_request.iter().any(|start| name.starts_with(start)) || name == "SLURM_LABELIO" {
-                own.unset(name);
-            }
-        }
         let place = [format!("--jobid={}", self.id), format!("--nodelist={node}")];
         let options = [
             "--nodes=1",
@@ -108,8 +92,28 @@ impl Allocation {
             "--mpi=none",
             "--export=ALL",
         ];
-        Ok(command("srun", &own)?.args(place).args(options).ending_gently())
+        Ok(command("srun", &without_step_requests(env))?.args(place).args(options).ending_gently())
     }
+}
+
+/// `env` without the variables that srun takes for requests. Those of a batch script or an outer step fit no other step.
+pub fn without_step_requests(env: &Environment) -> Environment {
+    const STARTS: [&str; 7] = [
+        "SLURM_CPU",
+        "SLURM_MEM_BIND",
+        "SLURM_NTASKS",
+        "SLURM_NPROCS",
+        "SLURM_TRES",
+        "SLURM_GPUS",
+        "SRUN_CPUS",
+    ];
+    let mut own = env.clone();
+    for name in env.vars().filter_map(|(name, _)| name.to_str()) {
+        if STARTS.iter().any(|start| name.starts_with(start)) || name == "SLURM_LABELIO" {
+            own.unset(name);
+        }
+    }
+    own
 }
 
 impl Drop for Allocation {

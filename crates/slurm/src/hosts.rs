@@ -2,7 +2,8 @@
 
 use gpurig_host::{Error, Result};
 
-const MOST_HOSTS: usize = 100_000;
+/// The most hosts that a list may name.
+pub const MOST_HOSTS: usize = 100_000;
 /// As in the DNS.
 const LONGEST_NAME: usize = 253;
 
@@ -12,7 +13,7 @@ pub fn expand_hosts(list: &str) -> Result<Vec<String>> {
         let shown: String = list.escape_debug().take(80).collect();
         Error::input(format!("the host list `{shown}` {why}"), "write one such as n1,n2 or node[01-16]")
     };
-    let patterns = entries(list).map(pattern).collect::<Result<Vec<_>, _>>().map_err(refuse)?;
+    let patterns = host_entries(list).map(pattern).collect::<Result<Vec<_>, _>>().map_err(refuse)?;
     let count = |parts: &Vec<Part>| parts.iter().map(Part::len).fold(1, usize::saturating_mul);
     if patterns.iter().map(count).fold(0, usize::saturating_add) > MOST_HOSTS {
         return Err(refuse(format!("names more than the limit of {MOST_HOSTS} hosts")));
@@ -22,7 +23,54 @@ pub fn expand_hosts(list: &str) -> Result<Vec<String>> {
     Ok(patterns.iter().flat_map(names).collect())
 }
 
-fn entries(list: &str) -> impl Iterator<Item = &str> {
+/// The shortest usual spelling of `names`, with ranges, which [`expand_hosts`] reads back in the same order.
+pub fn fold_hosts<N: IntoIterator<Item: AsRef<str>>>(names: N) -> String {
+    let names: Vec<_> = names.into_iter().collect();
+    let split = |name: &'_ str| {
+        let (stem, digits) = name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        (stem.to_owned(), digits.to_owned(), digits.parse::<u32>().ok())
+    };
+    let parts: Vec<_> = names.iter().map(|name| split(name.as_ref())).collect();
+    let families = parts.chunk_by(|one, next| one.0 == next.0 && one.2.and(next.2).is_some());
+    let fold = |family: &[(String, String, Option<u32>)]| {
+        let runs = family.chunk_by(|(_, digits, number), (_, next, _)| {
+            number.is_some_and(|number| format!("{:01$}", u64::from(number) + 1, digits.len()) == *next)
+        });
+        let ranges = runs.map(|run| match run {
+            [first, .., last] => format!("{}-{}", first.1, last.1),
+            _ => run[0].1.clone(),
+        });
+        match family {
+            [(stem, digits, _)] => format!("{stem}{digits}"),
+            _ => format!("{}[{}]", family[0].0, ranges.collect::<Vec<_>>().join(",")),
+        }
+    };
+    families.map(fold).collect::<Vec<_>>().join(",")
+}
+
+/// The count of each node, from a list such as `2(x3),1`.
+pub fn tasks_per_node(list: &str) -> Result<Vec<u32>> {
+    let mut counts = Vec::new();
+    for entry in list.split(',') {
+        let (count, times) =
+            entry.strip_suffix(')').and_then(|entry| entry.split_once("(x")).unwrap_or((entry, "1"));
+        match (count.parse::<u32>(), times.parse::<usize>()) {
+            (Ok(count), Ok(times)) if times <= MOST_HOSTS - counts.len() => {
+                counts.extend(std::iter::repeat_n(count, times))
+            }
+            _ => {
+                return Err(Error::input(
+                    "this is no list of counts",
+                    "write one such as 2(x3),1, or unset it",
+                ));
+            }
+        }
+    }
+    Ok(counts)
+}
+
+/// The entries of `list`, cut at the commas that are outside brackets.
+pub fn host_entries(list: &str) -> impl Iterator<Item = &str> {
     let mut in_brackets = false;
     let is_separator = move |c| {
         in_brackets = c == '[' || in_brackets && c != ']';
@@ -130,6 +178,16 @@ mod tests {
     }
 
     #[test]
+    fn names_fold_into_ranges_and_counts_unfold() {
+        assert_eq!(
+            fold_hosts(["n8", "n9", "n10", "n12", "login", "g09", "g10", "h1"]),
+            "n[8-10,12],login,g[09-10],h1"
+        );
+        assert_eq!(tasks_per_node("2(x3),1").unwrap(), [2, 2, 2, 1]);
+        assert!(tasks_per_node("2(x99999999)").is_err());
+    }
+
+    #[test]
     fn what_is_no_host_list_is_refused_with_its_cause() {
         for (list, cause) in [
             ("", "empty entry"),
@@ -155,6 +213,7 @@ mod tests {
         fn an_expansion_is_plain_and_expands_to_itself(list in r"(n|0|12|-|,|\[|\]|\[1-3\]|\[07,9\]| |é|\$){0,7}") {
             if let Ok(names) = expand_hosts(&list) {
                 prop_assert!(names.iter().all(|name| !name.starts_with('-') && !name.contains([' ', '$', '[', ']'])));
+                prop_assert_eq!(&expand_hosts(&fold_hosts(&names)).unwrap(), &names);
                 prop_assert_eq!(expand_hosts(&names.join(",")).unwrap(), names);
             }
         }

@@ -13,10 +13,10 @@ mod hosts;
 mod job;
 mod script;
 
-pub use allocation::Allocation;
+pub use allocation::{Allocation, without_step_requests};
 pub use flags::{flag_value, has_flag, time_limit};
 use gpurig_host::{Command, Environment, Error, ErrorKind, Result};
-pub use hosts::expand_hosts;
+pub use hosts::{MOST_HOSTS, expand_hosts, fold_hosts, host_entries, tasks_per_node};
 pub use job::{Ending, Job};
 pub use script::Script;
 

@@ -1,0 +1,173 @@
+//! The `mpi-launch` command.
+
+mod args;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use args::{Action, Args, Cli, Output};
+use gpurig_host::fs;
+use mpi_launch::{CancelToken, Environment, Error, Event, Health, Request, Result, Results, Verdict};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+
+use crate::shell;
+
+type OnEvent<'a> = &'a (dyn Fn(Event) + Sync);
+type Job = fn(&Request, &Output, &Environment, &CancelToken, OnEvent) -> Result<u8>;
+
+/// Runs `mpi-launch` with this process's arguments.
+pub fn main() -> ExitCode {
+    match shell::parse(args::with_long_np(std::env::args_os().collect())) {
+        Ok(Cli { action: None, launch: args }) => start(&args, launch),
+        Ok(Cli { action: Some(Action::Check(args)), .. }) => start(&args, check),
+        Ok(Cli { action: Some(Action::Diagnose(args)), .. }) => start(&args, diagnose),
+        // No ranks have to be ended, so a signal may end the reading at once.
+        Ok(Cli { action: Some(Action::Parse { file, output }), .. }) => {
+            shell::run_until(&[], output.json, |_| parse(&file, &output))
+        }
+        Err(code) => code,
+    }
+}
+
+fn start(args: &Args, job: Job) -> ExitCode {
+    let json = args.output.json;
+    shell::run_until(&ending_signals(), json, |cancel| {
+        let mut env = Environment::current()?;
+        let request = args.request(&mut env)?;
+        let on_event = |event| show(event, json);
+        if let Some(flag) = args.misplaced_flag().filter(|_| std::env::args_os().all(|word| word != "--")) {
+            on_event(Event::Notice(format!("{flag} stands after the program, and is passed on to it")));
+        }
+        if args.dry_run {
+            let plan = mpi_launch::plan(&request, &env, cancel, &on_event)?;
+            plan.sync.iter().for_each(|path| shell::tell(format_args!("Would copy {}", path.display())));
+            if json {
+                shell::print_json(&plan)
+            } else {
+                shell::print(&plan)
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+        job(&request, &args.output, &env, cancel, &on_event).map(ExitCode::from)
+    })
+}
+
+/// Without HUP under `nohup`.
+fn ending_signals() -> Vec<i32> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let hangup = (ignored.unwrap_or(0) & 1 << (SIGHUP - 1) == 0).then_some(SIGHUP);
+    [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2].into_iter().chain(hangup).collect()
+}
+
+/// A closed pipe is the reader's choice, and no reason to end the ranks.
+fn show(event: Event, json: bool) {
+    let pass =
+        |stream: &mut dyn Write, bytes: &[u8]| _ = stream.write_all(bytes).and_then(|()| stream.flush());
+    match event {
+        Event::Step(text) => shell::tell(text),
+        Event::Notice(text) => shell::tell(format_args!("{} {text}", shell::label("note", 33))),
+        Event::Stdout(bytes) if !json => pass(&mut std::io::stdout(), &bytes),
+        Event::Stdout(bytes) | Event::Stderr(bytes) => pass(&mut std::io::stderr(), &bytes),
+        _ => {}
+    }
+}
+
+fn launch(
+    request: &Request,
+    output: &Output,
+    env: &Environment,
+    cancel: &CancelToken,
+    on_event: OnEvent,
+) -> Result<u8> {
+    let report = mpi_launch::launch(request, env, cancel, on_event)?;
+    if output.json {
+        shell::print_json(&report);
+    } else if !report.results.rows.is_empty() {
+        shell::print(&report.results);
+    }
+    report.results.findings.iter().for_each(shell::tell_finding);
+    Ok(report.exit_code.max(draw(&report.results, output)))
+}
+
+fn check(
+    request: &Request,
+    output: &Output,
+    env: &Environment,
+    cancel: &CancelToken,
+    on_event: OnEvent,
+) -> Result<u8> {
+    refuse_chart(output)?;
+    let report = mpi_launch::check(request, env, cancel, on_event)?;
+    if output.json {
+        shell::print_json(&report);
+    } else {
+        report.groups.iter().for_each(shell::print);
+        for (host, kernels) in &report.memory_gbps {
+            let figures: Vec<_> =
+                kernels.iter().map(|(kernel, gbps)| format!("{kernel} {gbps:.0}")).collect();
+            shell::print(format_args!("{host}: memory in GB/s: {}", figures.join(", ")));
+        }
+        report.results.findings.iter().for_each(shell::print_finding);
+        shell::print(&report.results);
+    }
+    Ok(report.exit_code)
+}
+
+fn diagnose(
+    request: &Request,
+    output: &Output,
+    env: &Environment,
+    cancel: &CancelToken,
+    on_event: OnEvent,
+) -> Result<u8> {
+    refuse_chart(output)?;
+    // Hundreds of launchers at once need more descriptors than the usual 1,024. If that is refused, fewer may do.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: Some(most.unwrap_or(u64::MAX).min(8192)), maximum: most },
+    );
+    let diagnosis = mpi_launch::diagnose(request, env, cancel, on_event)?;
+    if output.json {
+        shell::print_json(&diagnosis);
+    } else {
+        diagnosis.findings.iter().for_each(shell::print_finding);
+        shell::print(&diagnosis);
+    }
+    Ok(u8::from(diagnosis.verdict != Health::Healthy))
+}
+
+fn parse(file: &Path, output: &Output) -> Result<ExitCode> {
+    let mut results =
+        if file == Path::new("-") { Results::parse(std::io::stdin().lock()) } else { Results::read(file) }?;
+    output.min_busbw.into_iter().for_each(|least| results.require_busbw(least));
+    if output.json {
+        shell::print_json(&results);
+    } else {
+        results.findings.iter().for_each(shell::print_finding);
+        shell::print(&results);
+    }
+    Ok(u8::from(results.verdict != Verdict::Ok).max(draw(&results, output)).into())
+}
+
+/// Returns an exit code, since the results are printed already and must stay the only document.
+fn draw(results: &Results, output: &Output) -> u8 {
+    let Some(Err(error)) = output.chart.as_ref().map(|file| fs::save(file, &results.chart()?)) else {
+        return 0;
+    };
+    shell::tell(format_args!("{} --chart: {error}", shell::label("error", 31)));
+    1
+}
+
+fn refuse_chart(output: &Output) -> Result<()> {
+    match output.chart {
+        Some(_) => {
+            Err(Error::input("only a launch and `parse` have a table for --chart", "leave the flag out"))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,90 @@
+//! What reaches the hosts, and what is left alone there.
+
+use gpurig_host::fs;
+
+use crate::harness::{Site, TEST};
+use crate::run::run;
+
+#[test]
+#[ignore = "needs root, sshd and Open MPI"]
+fn as_root_mpi_tools_copy_what_differs_and_stop_at_a_failure() {
+    let site = Site::with_ssh(3);
+    let version = |number: u32| {
+        site.script("build/say", &format!("echo '>{number}'"));
+        site.cluster.shell(
+            1,
+            &format!(
+                "touch -d 2020-01-01 \"{}\"",
+                site.work(1, "build/say").display().to_string().replace('$', "\\$")
+            ),
+        );
+        site.ask(&["-H", "n[1-3]:1", "--fan-out", "2", "build/say"])
+    };
+    let first = version(1).succeeded();
+    assert_eq!(
+        (first.said(), first.json()["copied_to"].to_string()),
+        (vec!["1"; 3], r#"["n2","n3"]"#.into())
+    );
+    let logins = std::fs::read_to_string(site.cluster.path("n2-sshd.log")).unwrap();
+    assert_eq!(
+        (logins.matches("Accepted").count(), &*site.cluster.shell(1, "pgrep -xc ssh || :")),
+        (1, "0"),
+        "{logins}"
+    );
+    assert_eq!(fs::list(&site.work(1, "build")).len(), 2);
+    // Of the same size and time, which is all that rsync looks at.
+    assert_eq!(version(2).succeeded().said(), ["2"; 3]);
+
+    site.cluster.shell(3, &format!("mount -o remount,bind,ro {}", site.inside("")));
+    let refused = version(33).failed(1, "cannot copy to n3");
+    assert_eq!((refused.said().len(), refused.codes()), (0, vec!["sync-failed".into()]));
+    site.ask(&["-H", "n[1-3]:1", "--no-sync", "build/say"]).failed(1, "build/say differs on n3");
+    assert_eq!(
+        site.ask(&["-H", "n[1-3]:1", "--no-sync", "--no-check", "build/say"]).said(),
+        ["2", "33", "33"]
+    );
+}
+
+#[test]
+#[ignore = "needs root, sshd and Open MPI"]
+fn as_root_mpi_tools_touch_nothing_outside_the_working_folder_unless_it_is_named() {
+    let site = Site::with_ssh(2);
+    for name in ["lib/own.so", "topo.xml"] {
+        fs::write(&site.private(1, name), "ours").unwrap();
+        fs::write(&site.private(2, name), "theirs").unwrap();
+    }
+    let theirs = |name| std::fs::read_to_string(site.private(2, name)).unwrap();
+    fs::create_dir(&site.work(2, "")).unwrap();
+    std::os::unix::fs::symlink(site.inside("lib"), site.work(2, "build")).unwrap();
+    let launch = |flags: &[&str], topology: &str| {
+        let args = [flags, &["-H", "n[1-2]:1", "sh", "-c", r#"echo ">$(cat "$NCCL_TOPO_FILE")""#]].concat();
+        run(site.command(&args).env("NCCL_TOPO_FILE", site.inside(topology)))
+    };
+    assert_eq!(launch(&[], "topo.xml").succeeded().said(), ["ours"; 2]);
+    assert_eq!(
+        (theirs("topo.xml"), theirs("lib/own.so"), fs::list(&site.private(2, "lib")).len()),
+        ("theirs".into(), "theirs".into(), 1)
+    );
+    launch(&[], "absent.xml").failed(1, "absent.xml is missing on n[1-2]");
+
+    fs::write(&site.work(1, "site.toml"), format!("sync = ['{}']", site.inside("lib"))).unwrap();
+    let named = launch(&["--profile", "site.toml"], "topo.xml").succeeded();
+    assert!(
+        named.stderr.contains(&format!("on n2, replaced {}\n", site.inside("lib/own.so"))),
+        "{}",
+        named.stderr
+    );
+    assert_eq!(theirs("lib/own.so"), "ours");
+}
+
+#[test]
+#[ignore = "needs root, sshd and Open MPI"]
+fn as_root_mpi_tools_notice_a_shared_file_system() {
+    let site = Site::with_ssh(3);
+    site.cluster.shell(2, &format!("mount --bind {} {}", site.private(1, "").display(), site.inside("")));
+    let done = site.ask(&["-H", "n[1-3]:1", TEST]).succeeded();
+    assert!(
+        done.stderr.contains("Nothing to copy to n2") && done.json()["copied_to"].to_string() == r#"["n3"]"#,
+        "{done:?}"
+    );
+}

@@ -1,0 +1,145 @@
+//! Flags, hosts and profiles, through `--dry-run`.
+
+use std::process::Command;
+
+use gpurig_host::{fs, shell};
+use serde_json::json;
+
+use crate::harness::PROGRAM;
+use crate::run::{Finished, run};
+
+/// A machine with nothing on PATH but what a test puts there. Its ssh, rsync and srun note that they were called.
+struct Bare(tempfile::TempDir);
+
+impl Bare {
+    fn new() -> Self {
+        let bare = Self(tempfile::tempdir().unwrap());
+        ["ssh", "rsync", "srun", "salloc"].iter().for_each(|name| bare.add(name, ": > contacted"));
+        bare.add("mpirun", "echo 'mpirun (Open MPI) 4.1.6'");
+        bare
+    }
+
+    fn add(&self, name: &str, script: &str) {
+        fs::write_script(&self.0.path().join("bin").join(name), script).unwrap();
+    }
+
+    fn command(&self, args: &str) -> Command {
+        let mut command = Command::new(PROGRAM);
+        command.current_dir(&self.0).env_clear().env("PATH", self.0.path().join("bin"));
+        command.args(shlex::split(args).unwrap());
+        command
+    }
+
+    fn plan(&self, args: &str, variables: &[(&str, &str)]) -> Finished {
+        run(self.command(&format!("--dry-run --json {args}")).envs(variables.iter().copied()))
+    }
+}
+
+impl Drop for Bare {
+    fn drop(&mut self) {
+        assert!(!self.0.path().join("contacted").exists());
+    }
+}
+
+fn argv(plan: Finished) -> String {
+    shell::join(plan.succeeded().json()["argv"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()))
+}
+
+#[test]
+fn the_dtk_profile_gives_the_sites_own_arguments() {
+    let bare = Bare::new();
+    bare.add("hy-smi", r"for i in 0 1 2 3; do echo DCU[$i] : Device ID: 0x54b7; done");
+    let set = ["NCCL_DEBUG", "RCCL_A", "UCX_TLS", "HSA_B", "HIP_C", "ROCM_PATH", "LD_LIBRARY_PATH", "TOKEN"]
+        .map(|name| (name, "secret"));
+    let forwarded = "-x NCCL_DEBUG -x RCCL_A -x UCX_TLS -x HSA_B";
+    assert_eq!(
+        argv(bare.plan("--profile dtk ./test -b 8", &set)),
+        format!(
+            "/opt/mpi/bin/mpirun --allow-run-as-root --bind-to none --mca pml ucx --mca osc ucx --mca btl '^vader,tcp,openib,uct' \
+            --mca coll '^hcoll' {forwarded} -np 4 ./test -b 8"
+        )
+    );
+    let many = bare.plan("--profile dtk -H a,b:2 ./test", &set);
+    assert!(!many.stdout.contains("secret") && !many.stderr.contains("secret"));
+    assert_eq!(
+        argv(many),
+        format!(
+            "/opt/mpi/bin/mpirun --allow-run-as-root --prefix /opt/mpi --bind-to none --mca pml ucx --mca btl_tcp_if_include p14p2 \
+            --mca plm_rsh_args '-p 3333' {forwarded} -x HIP_C -x ROCM_PATH -x PATH -x LD_LIBRARY_PATH -np 6 -H 'a:4,b:2' ./test"
+        )
+    );
+    let changed = argv(
+        bare.plan("-np 3 --hosts a --tcp-iface ib0 --ssh-port 22 ./test", &[("GPURIG_MPI_PROFILE", "dtk")]),
+    );
+    assert!(changed.contains("include ib0 --mca plm_rsh_args '-p 22' -x PATH -np 3 -H a:4"), "{changed}");
+}
+
+#[test]
+fn without_a_gpu_tool_there_is_help_and_a_count_of_eight() {
+    let bare = Bare::new();
+    assert!(run(&mut bare.command("--help")).succeeded().stdout.contains("-np"));
+    let plan = bare.plan("-H 'node[09-10],b:010' x", &[("CUDA_VISIBLE_DEVICES", "")]).succeeded();
+    assert!(plan.stderr.contains("counts as 8"), "{plan:?}");
+    let hosts =
+        json!([{"name": "node09", "slots": 8}, {"name": "node10", "slots": 8}, {"name": "b", "slots": 10}]);
+    assert_eq!((&plan.json()["np"], &plan.json()["hosts"]), (&26.into(), &hosts));
+}
+
+#[test]
+fn bad_hosts_and_counts_are_refused_with_their_cause_before_any_contact() {
+    let bare = Bare::new();
+    for (args, cause) in [
+        ("-H n1:0", "`0` is no count"),
+        ("-H n1:abc", "`abc` is no count"),
+        ("-H n1:", "is no count"),
+        ("-H n1:1,n2:-1", "n2: `-1` is no count"),
+        ("-np", "invalid value"),
+        ("-np 0", "zero"),
+        ("-H n1,,n2", "empty entry"),
+        ("-H ''", "empty entry"),
+        ("-H 'n 1'", "which no host name has"),
+        ("-H '$(id)'", "which no host name has"),
+        ("-H \"n'1\"", "which no host name has"),
+        ("--hosts=-oProxyCommand", "dash"),
+        ("-H 'n[1-99999999]'", "limit"),
+        ("-H n1:2,n2:2 -np 5", "5 ranks, and the hosts have 4 slots"),
+        ("--tcp-iface 'a;b'", "not an interface"),
+        ("--hostfile absent", "cannot read"),
+        ("--profile absent", "no profile"),
+        ("--", "neither one of our flags"),
+        ("./test :", "start of another program"),
+    ] {
+        let rest = if args == "--" { "--mca" } else { "./test" };
+        assert!(
+            run(&mut bare.command(&format!("--json {args} {rest}"))).failed(2, cause).json()["error"]
+                .is_object()
+        );
+    }
+    run(&mut bare.command("-np")).failed(2, "a value is required");
+    run(&mut bare.command("-np 1")).failed(2, "no program");
+}
+
+#[test]
+fn what_follows_the_program_is_its_own() {
+    let bare = Bare::new();
+    let plan = bare.plan("-np 1 ./test -h -np 2 --json -- -H", &[]);
+    assert!(argv(plan).ends_with("-np 1 ./test -h -np 2 --json -- -H"));
+    assert!(bare.plan("-np 1 ./test -H a", &[]).stderr.contains("-H stands after the program"));
+    assert!(argv(bare.plan("-np 1 -- check --help", &[])).ends_with(" check --help"));
+}
+
+#[test]
+fn hosts_come_from_a_file_or_from_the_job() {
+    let bare = Bare::new();
+    fs::write(&bare.0.path().join("hosts"), "\u{feff}a slots=2\r\n\r\n b:3 # new\r\n").unwrap();
+    assert!(argv(bare.plan("--hostfile hosts x", &[])).ends_with("-np 5 -H 'a:2,b:3' x"));
+    let job = [
+        ("SLURM_JOB_ID", "7"),
+        ("SLURM_JOB_NODELIST", "g[1-3]"),
+        ("SLURM_TASKS_PER_NODE", "2(x2),1"),
+        ("SLURM_GPUS_ON_NODE", "4"),
+    ];
+    assert!(argv(bare.plan("x", &job)).ends_with("-H 'g1:4,g2:4,g3:4' x"));
+    let with_tasks = [&job[..], &[("SLURM_NTASKS", "5")]].concat();
+    assert!(argv(bare.plan("--launcher srun x", &with_tasks)).ends_with("'--nodelist=g1,g1,g2,g2,g3' x"));
+}

@@ -1,0 +1,108 @@
+//! How a run ends: its verdict, its exit code, and no rank left.
+
+use std::process::{Command, Stdio};
+
+use crate::harness::{MPICH, OPEN_MPI_4, OPEN_MPI_5, PROGRAM, SAMPLES, Site, TEST};
+use crate::run::run;
+use crate::wait::wait_until;
+
+#[test]
+fn a_saved_log_is_judged_and_drawn() {
+    let dir = tempfile::tempdir().unwrap();
+    let parse = |name: &str, flags: &[&str]| {
+        run(Command::new(PROGRAM)
+            .current_dir(&dir)
+            .arg("parse")
+            .arg(format!("{SAMPLES}/{name}.txt"))
+            .args(flags))
+    };
+    let table = parse("current", &["--chart", "bus.svg", "--min-busbw", "189"]).succeeded().stdout;
+    assert!(table.contains("1.0 GiB       5996.2        268.60") && table.contains("verdict: ok"), "{table}");
+    assert!(std::fs::read_to_string(dir.path().join("bus.svg")).unwrap().starts_with("<svg"));
+    assert_eq!(parse("current", &["--json", "--min-busbw", "190"]).failed(1, "").codes(), ["too-slow"]);
+    assert_eq!(parse("cut-off", &["--json"]).failed(1, "").json()["verdict"], "incomplete");
+    parse("absent", &[]).failed(2, "cannot read");
+}
+
+#[test]
+#[ignore = "needs root, sshd, Open MPI and micromamba"]
+fn as_root_mpi_tools_let_no_bad_run_pass() {
+    let site = Site::with_ssh(2);
+    let launch =
+        |args: &[&str]| run(site.command(&[&["-H", "n[1-2]:2"], args].concat()).env("NCCL_TOKEN", "secret"));
+    let printing = |name: &str, then: &str| {
+        launch(&[
+            "sh",
+            "-c",
+            &format!("[ $OMPI_COMM_WORLD_RANK != 0 ] || cat '{SAMPLES}/{name}.txt'; {then}"),
+        ])
+    };
+    let good = printing("current", "").succeeded();
+    assert!(
+        good.json()["avg_busbw"] == 189.649
+            && !good.stdout.contains("secret")
+            && !good.stderr.contains("secret")
+    );
+    assert_eq!(printing("old-wrong-results", "").failed(1, "wrong values").json()["verdict"], "failed");
+    assert_eq!(printing("cut-off", "").failed(1, "stops before").json()["verdict"], "incomplete");
+    printing("current", "[ $OMPI_COMM_WORLD_RANK != 0 ] || kill -SEGV $$").failed(1, "signal 11");
+    launch(&["--min-busbw", "9000", TEST, "-n", "1"]).failed(1, "asks for 9000");
+    launch(&["--min-busbw", "1", "true"]).failed(1, "no table");
+    launch(&[TEST, "-h"]).failed(1, "usage: ");
+    assert_eq!(launch(&["sh", "-c", "exit 42"]).failed(42, "exit code 42").json()["exit_code"], 42);
+
+    // Each rank runs alone, as one that was built without MPI does, and the launcher exits 0.
+    site.script("scripts/hidden", &format!("exec {TEST}"));
+    let alone = launch(&["--launcher", &MPICH.mpirun, "scripts/hidden"]).failed(1, "never joined");
+    assert_eq!(
+        (&alone.json()["verdict"], alone.places().len()),
+        (&"not-one-job".into(), "n1 n1 n2 n2".len())
+    );
+    assert_eq!(
+        launch(&["--launcher", &MPICH.mpirun, TEST]).failed(1, "linked to Open MPI").json()["verdict"],
+        "not-one-job"
+    );
+}
+
+#[test]
+#[ignore = "needs root, sshd, Open MPI and micromamba"]
+fn as_root_mpi_tools_stream_output_and_leave_no_rank_after_any_signal() {
+    let site = Site::with_ssh(2);
+    let left = || {
+        (1..=2)
+            .map(|host| site.cluster.shell(host, "pgrep -fc '^sleep 777|orte[d]|prte[d]|pmi_prox[y]' || :"))
+            .collect::<String>()
+    };
+    site.script(
+        "scripts/stubborn",
+        "trap '' TERM HUP INT; [ $1 = KILL ] || setsid sleep 777 & echo \">$(hostname)\"; exec sleep 777",
+    );
+    let cases = [
+        (&OPEN_MPI_4, &["TERM", "HUP", "INT", "KILL"][..]),
+        (&OPEN_MPI_5, &["TERM", "KILL"]),
+        (&MPICH, &["HUP", "KILL"]),
+    ];
+    for (mpi, signal) in
+        cases.iter().flat_map(|(mpi, signals)| signals.iter().map(move |signal| (mpi, *signal)))
+    {
+        let log = site.cluster.path("log");
+        let mut command =
+            site.command(&["--launcher", &mpi.mpirun, "-H", "n[1-2]:1", "scripts/stubborn", signal]);
+        let mut launch =
+            command.stdout(Stdio::null()).stderr(std::fs::File::create(&log).unwrap()).spawn().unwrap();
+        wait_until("both ranks have spoken", || {
+            std::fs::read_to_string(&log).unwrap().matches("\n>n").count() == 2
+        });
+        site.cluster.shell(1, &format!("kill -s {signal} $(pgrep -x mpi-launch)"));
+        assert!(!launch.wait().unwrap().success());
+        match signal {
+            "KILL" => wait_until("the ranks have gone", || left() == "00"),
+            _ => assert_eq!(left(), "00", "{} {signal}", mpi.mpirun),
+        }
+    }
+    assert_eq!(
+        site.ask(&["--timeout", "2", "-H", "n[1-2]:1", "scripts/stubborn", "-"]).failed(1, "timeout").codes(),
+        ["timeout"]
+    );
+    assert_eq!(left(), "00");
+}

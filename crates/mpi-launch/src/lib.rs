@@ -1,0 +1,52 @@
+//! Launches NCCL and RCCL tests, or any MPI program, on many hosts: checked first, and judged by what they print.
+//!
+//! [`plan`] contacts nobody. [`check()`] looks at every host. [`launch()`] copies files, checks, runs and reads the
+//! [`Results`]. [`diagnose()`] runs pairs of hosts until it can name the bad ones.
+//!
+//! ```
+//! use mpi_launch::{CancelToken, Environment, Hosts, Request};
+//!
+//! let mut request = Request::new(["./build/all_reduce_perf", "-b", "8", "-e", "1G", "-f", "2"]);
+//! request.hosts = Hosts::List("node[01-16]:8".into());
+//! let plan = mpi_launch::plan(&request, &Environment::current()?, &CancelToken::default(), &|_| {})?;
+//! assert_eq!(plan.np, 128);
+//! # Ok::<(), mpi_launch::Error>(())
+//! ```
+
+mod check;
+mod diagnose;
+mod event;
+mod fabric;
+mod hosts;
+mod launch;
+mod launcher;
+mod planning;
+mod prepare;
+mod profile;
+mod remote;
+mod report;
+mod request;
+mod results;
+mod run;
+mod setup;
+mod survey;
+mod sync;
+
+pub use diagnose::{Diagnosis, Health, Trial, diagnose};
+pub use event::Event;
+pub use gpurig_host::{CancelToken, Environment, Error, ErrorKind, Finding, Result, Severity};
+pub use hosts::{Host, Hosts};
+pub use launch::{check, launch, plan};
+pub use planning::Plan;
+pub use profile::Profile;
+pub use report::{Group, Report};
+pub use request::{DeepTools, Request, Transport};
+pub use results::{Measure, Results, Row, Verdict};
+
+fn error(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Finding {
+    Finding::new(Severity::Error, code, message, fix)
+}
+
+fn warning(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Finding {
+    Finding::new(Severity::Warning, code, message, fix)
+}

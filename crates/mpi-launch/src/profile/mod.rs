@@ -1,0 +1,151 @@
+//! A site's settings, from a TOML file.
+
+use std::num::NonZeroU16;
+use std::path::Path;
+
+use gpurig_host::toml_file::{Checked, TomlFile, check_each, check_one, matching};
+use serde::Deserialize;
+
+use crate::{Error, Result, Transport};
+
+const FORWARDED: [&str; 10] = [
+    "NCCL_*",
+    "RCCL_*",
+    "UCX_*",
+    "HSA_*",
+    "HIP_*",
+    "FI_*",
+    "MPIR_CVAR_*",
+    "ROCM_PATH",
+    "PATH",
+    "LD_LIBRARY_PATH",
+];
+
+/// A site's settings. The default has none, so that all is detected.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Profile {
+    #[serde(rename = "schema-version")]
+    _schema_version: u32,
+    pub(crate) launcher: Option<String>,
+    pub(crate) prefix: Option<String>,
+    pub(crate) ssh_port: Option<NonZeroU16>,
+    pub(crate) tcp_iface: Option<String>,
+    pub(crate) transport: Option<Transport>,
+    pub(crate) sync: Vec<String>,
+    single_node: Mode,
+    multi_node: Mode,
+}
+
+/// What differs between a launch with hosts and one without.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Mode {
+    mca: Option<Vec<String>>,
+    forward: Option<Vec<String>>,
+    pub(crate) flags: Vec<String>,
+}
+
+impl Profile {
+    /// The profile that is shipped as `name`, which is only `dtk`, or else the file at that path.
+    pub fn load(name: &Path) -> Result<Self> {
+        if name == Path::new("dtk") {
+            return Self::parse(&TomlFile::new("dtk", include_str!("dtk.toml")));
+        } else if !name.exists() {
+            return Err(Error::input(
+                format!("there is no profile {}", name.display()),
+                "give `dtk`, or the path of a TOML file",
+            ));
+        }
+        Self::parse(&TomlFile::read(name)?)
+    }
+
+    fn parse(file: &TomlFile) -> Result<Self> {
+        let profile: Self = file.parse_versioned()?;
+        profile.validate().map_err(|mistake| file.locate(&mistake.0, mistake.1))?;
+        Ok(profile)
+    }
+
+    fn validate(&self) -> Checked {
+        let path = |path: &str| matching(path, r"/?[^/\pC]\PC*", "a path", "/opt/mpi");
+        check_one("launcher", self.launcher.as_ref(), path)?;
+        check_one("prefix", self.prefix.as_ref(), |path| {
+            matching(path, r"/\PC*", "an absolute path", "/opt/mpi")
+        })?;
+        check_one("tcp-iface", self.tcp_iface.as_ref(), check_interface)?;
+        check_each("sync", &self.sync, path)?;
+        for (table, mode) in [("single-node", &self.single_node), ("multi-node", &self.multi_node)] {
+            let setting = |text: &str| matching(text, r"\w+=\PC*", "an MCA setting", "pml=ucx");
+            check_each(&format!("{table}.mca"), mode.mca.as_deref().unwrap_or_default(), setting)?;
+            check_each(
+                &format!("{table}.forward"),
+                mode.forward.as_deref().unwrap_or_default(),
+                check_variable,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn mode(&self, is_single_node: bool) -> &Mode {
+        if is_single_node { &self.single_node } else { &self.multi_node }
+    }
+}
+
+impl Mode {
+    /// With these, the site has chosen Open MPI's transport itself.
+    pub(crate) fn mca(&self) -> Option<Vec<(String, String)>> {
+        let settings = self.mca.as_ref()?.iter().filter_map(|setting| setting.split_once('='));
+        Some(settings.map(|(name, value)| (name.into(), value.into())).collect())
+    }
+
+    pub(crate) fn forward(&self) -> Vec<String> {
+        self.forward.clone().unwrap_or_else(|| FORWARDED.map(String::from).into())
+    }
+}
+
+pub(crate) fn check_variable(name: &str) -> Result<()> {
+    matching(name, r"[A-Za-z_][A-Za-z0-9_]*\*?", "a variable's name", "OMP_NUM_THREADS or MY_*")
+}
+
+pub(crate) fn check_interface(name: &str) -> Result<()> {
+    matching(name, r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}", "an interface's name", "eth0")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<Profile> {
+        Profile::parse(&TomlFile::new("site.toml", text))
+    }
+
+    #[test]
+    fn a_mistake_is_shown_with_its_place() {
+        for (text, cause) in [
+            ("ssh_port = 22", "site.toml:1:1: unknown key `ssh_port`"),
+            ("\nssh-port = 0", "site.toml:2:12"),
+            ("sync = ['/opt', '/']", "site.toml:1:17: `/` is not a path"),
+            ("tcp-iface = 'a b'", "not an interface"),
+            ("[multi-node]\nmca = ['pml ucx']", "site.toml:2:8: `pml ucx` is not an MCA setting"),
+            ("[single-node]\nforward = ['*']", "not a variable"),
+            ("schema-version = 2\nnew = 1", "upgrade"),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(format!("{error} {:?}", error.fix()).contains(cause), "{error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_damaged_profile_is_read_or_its_line_is_named(at in 0..300usize, damage in r#"[\PC\n"\[]{0,3}"#) {
+            let mut text = include_str!("dtk.toml").to_owned();
+            text.replace_range(at..at + 2, &damage);
+            prop_assert!(parse(&text).err().is_none_or(|error| error.to_string().starts_with("site.toml:")));
+        }
+    }
+}

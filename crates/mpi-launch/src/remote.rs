@@ -1,0 +1,198 @@
+//! Running shell scripts on the hosts: here, through Slurm, or over one reused ssh connection each.
+
+use std::collections::BTreeSet;
+use std::io::{Seek, Write};
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use gpurig_host::{CancelToken, Command, Context, IoContext, shell, text};
+use gpurig_slurm::{Allocation, fold_hosts};
+
+use crate::hosts::is_this_host;
+use crate::launcher::Kind;
+use crate::setup::Setup;
+use crate::{Environment, Error, Result};
+
+/// A connection that we were killed too hard to close ends after its idle time.
+const SSH_OPTIONS: [&str; 5] =
+    ["-oControlMaster=auto", "-oControlPersist=30", "-oConnectTimeout=10", "-oServerAliveInterval=10", "-x"];
+/// A socket's path has at most 107 bytes, of which ssh and our folder take 75.
+const LONGEST_SCRATCH_PARENT: usize = 30;
+
+pub(crate) struct Remote<'a> {
+    env: &'a Environment,
+    port: Option<String>,
+    fan_out: usize,
+    pub(crate) allocation: Option<Allocation>,
+    connected: Mutex<BTreeSet<String>>,
+    scratch: tempfile::TempDir,
+}
+
+impl<'a> Remote<'a> {
+    pub(crate) fn open(setup: &Setup<'a>, context: &Context) -> Result<Self> {
+        // Launchers split their ssh command at spaces and colons, and ssh expands a percent sign.
+        let is_plain = |dir: &String| {
+            dir.len() <= LONGEST_SCRATCH_PARENT
+                && dir.starts_with('/')
+                && dir.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+                && Path::new(dir).is_dir()
+        };
+        let parent = setup.env.get("TMPDIR").filter(is_plain).unwrap_or("/tmp".into());
+        let scratch = tempfile::Builder::new()
+            .prefix("mpi-launch")
+            .tempdir_in(&parent)
+            .cannot("write in", parent.as_ref())?;
+        let mut allocation = Allocation::current(setup.env)?.filter(|_| setup.env.which("srun").is_some());
+        if allocation.is_none() && setup.launcher.kind == Kind::Srun {
+            let nodes = [
+                format!("--nodelist={}", fold_hosts(setup.hosts.iter().map(|host| &host.name))),
+                format!("--nodes={}", setup.hosts.len()),
+            ];
+            let flags = [
+                &["--job-name=mpi-launch".into(), "--exclusive".into(), "--no-kill".into()],
+                &nodes[..],
+                &setup.request.slurm_flags,
+            ]
+            .concat();
+            context.step(format!("Waiting for Slurm: salloc {}", shell::join(&flags)));
+            allocation = Some(Allocation::request(&flags, context)?);
+        }
+        Ok(Self {
+            env: setup.env,
+            port: setup.request.port().map(|port| port.to_string()),
+            fan_out: setup.request.fan_out.get(),
+            allocation,
+            connected: Mutex::default(),
+            scratch,
+        })
+    }
+
+    pub(crate) fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// With these, any ssh uses our connection if there is one.
+    pub(crate) fn sharing_options(&self) -> [String; 2] {
+        [format!("-oControlPath={}/%C", self.scratch().display()), "-oBatchMode=yes".into()]
+    }
+
+    /// The arguments of an ssh to `host`, up to its name.
+    pub(crate) fn ssh_options(&self, host: &str) -> Vec<String> {
+        if let Ok(mut connected) = self.connected.lock() {
+            connected.insert(host.into());
+        }
+        let port = self.port.iter().flat_map(|port| ["-p".into(), port.clone()]);
+        port.chain(self.sharing_options()).chain(SSH_OPTIONS.map(String::from)).collect()
+    }
+
+    /// Runs `script` with `args` on `host`. It travels as input, since the login shell may be of any kind.
+    pub(crate) fn run(
+        &self,
+        host: &str,
+        script: &str,
+        args: &[String],
+        deadline: Duration,
+        cancel: &CancelToken,
+    ) -> Result<Answer> {
+        cancel.check()?;
+        let mut input = tempfile::tempfile_in(self.scratch()).cannot("write in", self.scratch())?;
+        // A start-up file may have printed half a line.
+        writeln!(input, "set -- {}\n{{ echo\n{script}\n}} < /dev/null; exit 0", shell::join(args))
+            .and_then(|()| input.rewind())
+            .cannot("write in", self.scratch())?;
+        let command = match &self.allocation {
+            _ if is_this_host(host) => Command::new("/bin/sh", self.env),
+            // Many clusters allow no ssh to their nodes.
+            Some(job) if job.nodes().iter().any(|node| node == host) => {
+                job.step_on(host, self.env)?.args(["--chdir=/", "/bin/sh"])
+            }
+            _ => Command::new("ssh", self.env).args(self.ssh_options(host)).args(["-T", host, "/bin/sh"]),
+        };
+        command.input(input).output(deadline, cancel).map(|output| Answer(output.stdout))
+    }
+
+    pub(crate) fn each<T: Sync, R: Send>(&self, items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
+        in_parallel(items, self.fan_out, job)
+    }
+}
+
+impl Drop for Remote<'_> {
+    fn drop(&mut self) {
+        let hosts: Vec<_> =
+            self.connected.get_mut().map(std::mem::take).unwrap_or_default().into_iter().collect();
+        self.each(&hosts, |host| {
+            let close = Command::new("ssh", self.env).args(self.ssh_options(host)).args(["-O", "exit", host]);
+            // It fails where no connection was made.
+            let _ = close.output(Duration::from_secs(5), &CancelToken::default());
+        });
+    }
+}
+
+/// What a script printed. Its own lines begin with `@key `, which sets them apart from a login banner.
+pub(crate) struct Answer(pub(crate) String);
+
+impl Answer {
+    pub(crate) fn lines(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.lines().filter_map(|line| line.strip_prefix('@')?.split_once(' '))
+    }
+
+    pub(crate) fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.lines().filter(move |(own, _)| *own == key).map(|(_, value)| value)
+    }
+}
+
+/// The last words of `error`, without the host's name, so that equal failures can be folded.
+pub(crate) fn last_words(error: &Error, host: &str) -> String {
+    let words = text::tail(&error.to_string(), 1);
+    let unnamed = |word: &str| {
+        if word.trim_end_matches(':') == host { word.replace(host, "HOST") } else { word.into() }
+    };
+    words.split_whitespace().map(unnamed).collect::<Vec<_>>().join(" ")
+}
+
+/// Does `job` for each of `items`, at most `width` at once. The results are in the same order.
+pub(crate) fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    width: usize,
+    job: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < items.len());
+        std::iter::from_fn(take).map(|index| (index, job(&items[index]))).collect::<Vec<_>>()
+    };
+    let mut done: Vec<_> = std::thread::scope(|scope| {
+        // A login node may limit threads, and this one then does more of the work.
+        let helpers: Vec<_> = (1..width.min(items.len()))
+            .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok())
+            .collect();
+        let own = work();
+        helpers
+            .into_iter()
+            .flat_map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .chain(own)
+            .collect()
+    });
+    done.sort_by_key(|(index, _)| *index);
+    done.into_iter().map(|(_, result)| result).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fan_out_is_bounded_and_the_order_kept() {
+        let (running, all_three) = (AtomicUsize::new(0), std::sync::Barrier::new(3));
+        let items: Vec<_> = (0..30).collect();
+        let done = in_parallel(&items, 3, |item| {
+            assert!(running.fetch_add(1, Ordering::SeqCst) < 3);
+            all_three.wait();
+            running.fetch_sub(1, Ordering::SeqCst);
+            *item
+        });
+        assert_eq!(done, items);
+    }
+}

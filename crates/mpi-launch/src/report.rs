@@ -1,0 +1,60 @@
+//! What a check or a launch found.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use gpurig_slurm::fold_hosts;
+use serde::Serialize;
+
+use crate::{Plan, Results, Verdict};
+
+/// The result of [`check`](crate::check()) or [`launch`](crate::launch()). It holds no value from the environment.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// What was run, or would have been.
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// The hosts that answered, with those that are alike together. The largest group is first.
+    pub groups: Vec<Group>,
+    /// The hosts that rsync was run for.
+    pub copied_to: Vec<String>,
+    /// After a deep check, the GB/s of each of membw's kernels on each host's slowest device.
+    pub memory_gbps: BTreeMap<String, BTreeMap<String, f64>>,
+    /// The verdict, the table, and the findings of the checks and of the run.
+    #[serde(flatten)]
+    pub results: Results,
+    /// 0, 1 for any failure that is ours to judge, or the failure code of a program that is no NCCL test.
+    pub exit_code: u8,
+    /// How long the launcher ran, if it did.
+    pub seconds: Option<f64>,
+}
+
+/// Hosts that are alike in all that was compared.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Group {
+    /// Their names.
+    pub hosts: Vec<String>,
+    /// What they have, of each thing in which they differ from most hosts.
+    pub differences: BTreeMap<String, String>,
+}
+
+impl Report {
+    /// Whether the checks and the program passed.
+    pub fn passed(&self) -> bool {
+        self.results.verdict == Verdict::Ok
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}: {}",
+            fold_hosts(&self.hosts),
+            if self.differences.is_empty() { "alike" } else { "odd" }
+        )?;
+        self.differences.iter().try_for_each(|(item, value)| write!(f, "\n  {item}: {value}"))
+    }
+}

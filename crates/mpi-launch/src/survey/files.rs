@@ -1,0 +1,173 @@
+//! The hashes of a host's programs and of the libraries that they load.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use gpurig_host::{Context, fs};
+
+use crate::remote::{Answer, Remote};
+use crate::setup::Setup;
+use crate::{Error, ErrorKind, Result};
+
+/// ROCm's libraries have gigabytes, and may lie on a slow file system.
+const DEADLINE: Duration = Duration::from_secs(600);
+const HASH: &str =
+    r#"cd -- "$1" && shift && for file; do printf '@hash %s\n' "$(sha256sum < "$file")"; done"#;
+const MOST_REMEMBERED: usize = 2000;
+
+/// What a host has under the name of a program, or of a file that one reads.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Found {
+    /// `None` if it is missing or cannot be read.
+    pub(crate) hash: Option<String>,
+    pub(crate) is_executable: bool,
+    /// The path and hash under each name that the loader asks for.
+    pub(crate) libraries: BTreeMap<String, (String, Option<String>)>,
+    /// The libraries, or versions of them, that the loader does not find.
+    pub(crate) lacks: Vec<String>,
+}
+
+/// What the hosts are asked for.
+pub(crate) struct Wanted {
+    pub(crate) daemon: Option<String>,
+    /// The first is the program.
+    pub(crate) files: Vec<String>,
+    args: Vec<String>,
+    /// Where hashes are remembered, by each file's inode, size and times of change.
+    memory: Option<PathBuf>,
+}
+
+/// One host's answer, in the order of [`Wanted`].
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Files {
+    pub(crate) lacks_folder: bool,
+    pub(crate) daemon: Option<Found>,
+    pub(crate) files: Vec<Found>,
+}
+
+impl Wanted {
+    pub(crate) fn new(setup: &Setup, is_launch: bool, context: &Context) -> Self {
+        let (prefix, forwarded) = (setup.prefix(), setup.forwarded());
+        let daemon = setup.launcher.daemon(prefix.as_deref()).filter(|_| !setup.is_single_node);
+        let files: Vec<_> =
+            setup.programs().into_iter().cloned().chain(setup.cargo.topology_files(is_launch)).collect();
+        let value = |name: &str| {
+            setup.env.get(name).filter(|_| forwarded.iter().any(|own| own == name)).unwrap_or("-".into())
+        };
+        let settings = [
+            setup.env.dir().display().to_string(),
+            if is_launch && !setup.request.no_sync { "make" } else { "look" }.into(),
+            value("PATH"),
+            value("LD_LIBRARY_PATH"),
+            prefix.unwrap_or_default(),
+            daemon.clone().unwrap_or_default(),
+        ];
+        let memory = context.cache_dir().ok().filter(|_| setup.request.deep.is_none());
+        Self {
+            daemon,
+            args: [&settings[..], &files].concat(),
+            files,
+            memory: memory.map(|dir| dir.join("host-hashes-v1")),
+        }
+    }
+
+    /// A host with no peer needs no hashes, and gets the same for all that it has.
+    pub(crate) fn on(
+        &self,
+        host: &str,
+        has_peers: bool,
+        remote: &Remote,
+        context: &Context,
+    ) -> Result<Files> {
+        let answer = remote.run(host, include_str!("files.sh"), &self.args, DEADLINE, context.cancel)?;
+        if answer.all("lost").next().is_some() {
+            return Ok(Files { lacks_folder: true, ..Files::default() });
+        }
+        let signatures: BTreeMap<_, _> = answer
+            .all("stat")
+            .filter_map(|line| line.split_once('|'))
+            .map(|(signature, path)| (path, signature))
+            .collect();
+        let hashes = match has_peers {
+            true => self.hashes(host, &signatures, remote, context)?,
+            false => signatures.values().map(|&signature| (signature.into(), "present".into())).collect(),
+        };
+        let mut files = parse(&answer, |path| hashes.get(*signatures.get(path)?).cloned());
+        if files.len() != self.files.len() + usize::from(self.daemon.is_some()) {
+            return Err(Error::new(ErrorKind::Program, "its list of files was cut short"));
+        }
+        Ok(Files { lacks_folder: false, daemon: self.daemon.as_ref().map(|_| files.remove(0)), files })
+    }
+
+    fn hashes(
+        &self,
+        host: &str,
+        signatures: &BTreeMap<&str, &str>,
+        remote: &Remote,
+        context: &Context,
+    ) -> Result<BTreeMap<String, String>> {
+        let file = self.memory.as_ref().map(|dir| dir.join(format!("{host}.json")));
+        let remembered =
+            file.as_ref().and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
+        let mut known: BTreeMap<String, String> =
+            remembered.filter(|known: &BTreeMap<_, _>| known.len() < MOST_REMEMBERED).unwrap_or_default();
+        let new: Vec<_> =
+            signatures.iter().filter(|(_, signature)| !known.contains_key(**signature)).collect();
+        if new.is_empty() {
+            return Ok(known);
+        }
+        let args: Vec<_> =
+            [self.args[0].clone()].into_iter().chain(new.iter().map(|(path, _)| path.to_string())).collect();
+        let answer = remote.run(host, HASH, &args, DEADLINE, context.cancel)?;
+        let hashes = new
+            .iter()
+            .zip(answer.all("hash"))
+            .filter_map(|((_, signature), line)| Some((signature.to_string(), line.get(..64)?.into())));
+        known.extend(hashes);
+        if let (Some(file), Ok(json)) = (file, serde_json::to_vec(&known)) {
+            // A cache that cannot be written only costs time.
+            let _ = fs::write(&file, json);
+        }
+        Ok(known)
+    }
+}
+
+fn parse(answer: &Answer, hash: impl Fn(&str) -> Option<String>) -> Vec<Found> {
+    let mut files: Vec<Found> = Vec::new();
+    for (key, value) in answer.lines() {
+        match (key, files.last_mut()) {
+            ("file", _) => files.push(Found { hash: hash(value), ..Found::default() }),
+            ("runs", Some(file)) => file.is_executable = true,
+            ("ldd", Some(file)) => match value.trim().split_once(" => ") {
+                Some((name, "not found")) => file.lacks.push(name.into()),
+                Some((name, place)) => {
+                    let path = place.rsplit_once(" (").map_or(place, |(path, _)| path);
+                    file.libraries.insert(name.into(), (path.into(), hash(path)));
+                }
+                None => {
+                    let version =
+                        value.split_once(": version `").and_then(|(_, rest)| rest.split_once("' not found"));
+                    file.lacks.extend(version.map(|(version, _)| version.into()));
+                }
+            },
+            _ => {}
+        }
+    }
+    files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_library_that_is_too_old_is_lacking_too() {
+        let answer = "@file ./a\n@runs yes\n@ldd ./a: /lib/libc.so.6: version `GLIBC_2.38' not found (required by ./a)
+@ldd \tlinux-vdso.so.1 (0x01)\n@ldd \tlibx.so => /my (own)/libx.so (0x02)\n@ldd \tliby.so => not found\n@file b";
+        let files = parse(&Answer(answer.into()), |path| Some(path.to_uppercase()));
+        assert_eq!(files[0].lacks, ["GLIBC_2.38", "liby.so"]);
+        assert_eq!(files[0].libraries["libx.so"].1.as_deref(), Some("/MY (OWN)/LIBX.SO"));
+        assert_eq!((files[0].is_executable, files[1].is_executable), (true, false));
+    }
+}
