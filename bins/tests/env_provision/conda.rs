@@ -81,6 +81,17 @@ fn with_conda_mamba_follows_a_lock_and_another_python_is_a_new_environment() {
         |project: &Project| run(&mut project.bash("ls envs/demo/conda-meta/*.json")).succeeded().stdout;
     assert_eq!(packages(&first), packages(&second));
 
+    // Once a pin that was written over one of conda's packages goes, conda's is back.
+    let version = || second.python("importlib.metadata as m", "m.version('setuptools')");
+    second.edit("'yaml'", "'yaml', 'setuptools'");
+    second.apply();
+    let of_conda = version();
+    second.publish("setuptools", "1.0", &[]);
+    second.edit("'alpha'", "'alpha', 'setuptools==1.0'");
+    assert_eq!((second.apply(), version()), ("update".into(), "1.0".into()));
+    second.edit(", 'setuptools==1.0'", "");
+    assert_eq!((second.apply(), version()), ("update".into(), of_conda));
+
     assert_eq!(run(second.command(&["apply", "--json"]).env("PYTHON_VERSION", "3.11")).action(), "recreate");
     assert_eq!(second.python("sys, alpha", "sys.version_info[:2]"), "(3, 11)");
 }

@@ -25,12 +25,16 @@ fn with_three_torches(keys: &str) -> Project {
     project
 }
 
-fn apply_for(project: &Project, driver: &str, capability: &str, flags: &[&str]) -> Finished {
+fn write_facts(project: &Project, driver: &str, capability: &str) {
     let gpus = format!(
         r#"{{"version": "{driver}", "origin": "NVML", "hidden": [], "gpus": [{{"name": "GPU", "arch": "{capability}"}}]}}"#
     );
     project
         .write("node.json", &format!(r#"{{"schema_version": 1, "runtime": {{}}, "nvidia_driver": {gpus}}}"#));
+}
+
+fn apply_for(project: &Project, driver: &str, capability: &str, flags: &[&str]) -> Finished {
+    write_facts(project, driver, capability);
     project.ask(&[&["apply", "--facts", "node.json"], flags].concat())
 }
 
@@ -130,6 +134,12 @@ fn with_conda_torch_2_5_gets_nvcc_12_4_and_builds_an_extension() {
     project.write("a.cu", "#include <cuda_fp16.h>\n__global__ void k() {}\nint main() {}\n");
     run(&mut project.command(&["run", "--", "nvcc", "a.cu"])).succeeded();
 
+    write_facts(&project, "580.65.06", "80");
+    let elsewhere = project.ask(&["check", "--facts", "node.json"]);
+    assert!(
+        elsewhere.code == Some(1) && elsewhere.codes().contains(&"extension-lacks-target".into()),
+        "{elsewhere:?}"
+    );
     let blind = run(project.command(&["check", "--json"]).env("SLURM_GPUS_ON_NODE", "1"));
     assert_eq!((blind.code, blind.codes()), (Some(1), vec!["gpu-invisible".into()]));
 }

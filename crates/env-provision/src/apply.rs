@@ -1,5 +1,6 @@
 //! Bringing an environment in line with its spec, and filling the caches for doing that offline.
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use gpurig_host::{CancelToken, Context, Environment, Error, Result, shell};
@@ -93,11 +94,37 @@ fn remake(
         heading.truncate(heading.find("\n  action").unwrap_or(heading.len()));
     }
     caller.step(format!("{}\n{heading}", if fetch_only { "Fetching" } else { "Provisioning" }));
+    let is_anothers =
+        |root: &&PathBuf| root.exists() && root.canonicalize().ok() != spec.root.canonicalize().ok();
+    if let Some(root) = situation
+        .live
+        .as_ref()
+        .map(|live| &live.root)
+        .filter(is_anothers)
+        .filter(|_| !fetch_only && spec.model.prefix.is_none())
+    {
+        caller.notice(format!(
+            "{} was made for the project in {}, and will now follow this one; to keep both, change `name`",
+            spec.name(),
+            root.display()
+        ));
+    }
     // Only a whole install shows that the caches hold everything.
     let live = situation.live.as_ref().filter(|_| report.plan.action == Action::Update && !fetch_only);
-    let staging = site.store.stage()?;
-    let mut record =
-        Draft { situation, prefix: &staging.path, fetch_only, report, on_event, caller }.fill(live)?;
+    let mut fill = |live| {
+        let staging = site.store.stage()?;
+        let record =
+            Draft { situation, prefix: &staging.path, fetch_only, report, on_event, caller }.fill(live)?;
+        Ok::<_, Error>((staging, record))
+    };
+    let (mut staging, mut record) = fill(live)?;
+    if live.is_some_and(|live| live.leaves_conda_overwritten(&record)) {
+        caller.notice(
+            "a package that was written over one of conda's is gone, so the environment is made anew",
+        );
+        drop(staging);
+        (staging, record) = fill(None)?;
+    }
     if fetch_only {
         return keep_lock(&record.lock, situation);
     }

@@ -36,6 +36,7 @@ impl Draft<'_> {
             outside.set("UV_OFFLINE", "1");
         }
         let mut record = live.cloned().unwrap_or_default();
+        (record.home, record.root) = (self.prefix.into(), spec.root.clone());
         self.timed("python", |draft| draft.python(live, &mut record, &within(draft.caller, &outside)))?;
 
         // As the user's programs will have it, but the project's own folders must not shadow what is built.
@@ -136,7 +137,7 @@ impl Draft<'_> {
                 record.lock.pip.packages.len(),
                 torch.unwrap_or_default()
             ));
-            record.packages = installer.sync(&record.lock.pip, &removable(record))?;
+            installer.sync(record)?;
             record.has_bytecode = spec.model.compile_bytecode;
         }
         // Before any hours are spent on compiling for it.
@@ -238,7 +239,7 @@ impl Draft<'_> {
                 record.lock.pip =
                     installer.resolve(&[attempt], &record.lock.extensions, &earlier.packages)?;
                 record.packages.remove(&pinned.package);
-                record.packages = installer.sync(&record.lock.pip, &removable(record))?;
+                installer.sync(record)?;
             }
             let version = Installed::look(&site).version(&pinned.package).unwrap_or_default().to_owned();
             let archs = if report.plan.archs.is_empty() {
@@ -258,16 +259,4 @@ impl Draft<'_> {
         }
         Ok(())
     }
-}
-
-/// The packages that uv gave an environment, without those that conda wants there as well.
-fn removable(record: &Record) -> Vec<String> {
-    let of_conda: Vec<_> = record
-        .lock
-        .conda
-        .iter()
-        .flat_map(|pins| &pins.packages)
-        .map(|pin| gpurig_python::package_name(pin))
-        .collect();
-    record.packages.keys().filter(|name| !of_conda.contains(name)).cloned().collect()
 }

@@ -1,24 +1,20 @@
 //! The extensions of a spec, as requests to ext-builder.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use ext_builder::{ArchList, BuildOptions, Report, Request, flash_attn};
-use gpurig_host::{Context, Environment, Error, Result, fs, text};
+use ext_builder::{ArchList, BuildOptions, Event, Report, Request, flash_attn};
+use gpurig_host::{Context, Environment, Error, Result, text};
 use gpurig_python::package_name;
 use toolchain_probe::Arch;
 
 use crate::lock::{Pinned, Pins};
 use crate::spec::model::{self, Device};
 use crate::spec::template::Template;
+use crate::stamp::stamp;
 use crate::torch::Target;
 use crate::{OnEvent, Options, Spec, digest};
 
 const FLASH_ATTN: &str = "flash-attn";
-/// What builds, jobs and we ourselves leave in a source's folder.
-const NOT_SOURCE_FOLDERS: [&str; 3] = ["__pycache__", "build", "dist"];
-const NOT_SOURCE_ENDINGS: [&str; 6] = ["egg-info", "err", "lock", "log", "out", "sbatch"];
-
 #[derive(serde::Serialize)]
 enum Kind<'a> {
     FlashAttn(&'a model::FlashAttn),
@@ -94,33 +90,6 @@ pub(crate) fn list<'a>(spec: &'a Spec, target: &Target, env: &Environment) -> Re
     Ok(all)
 }
 
-/// The sizes and times of the files at `path`. Reading them all would take longer than an idle run may.
-fn stamp(path: &Path, spec: &Spec) -> String {
-    let is_source = |path: &PathBuf| {
-        let (name, ending) = (fs::name(path), path.extension().unwrap_or_default());
-        let is_environment =
-            ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"].iter().any(|mark| path.join(mark).exists());
-        let is_output = NOT_SOURCE_FOLDERS.contains(&name.as_str())
-            || NOT_SOURCE_ENDINGS.iter().any(|own| ending == *own);
-        !name.starts_with('.') && !is_output && !is_environment && Some(path) != spec.path.as_ref()
-    };
-    let (mut files, mut seen, mut open) =
-        (Vec::new(), std::collections::HashSet::new(), vec![path.to_owned()]);
-    while let Some(entry) = open.pop() {
-        match entry.metadata() {
-            Ok(folder) if folder.is_dir() && seen.insert((folder.dev(), folder.ino())) => {
-                open.extend(fs::list(&entry).into_iter().filter(is_source));
-            }
-            Ok(file) if file.is_file() => {
-                let name = entry.strip_prefix(path).unwrap_or(&entry).to_string_lossy().into_owned();
-                files.push((name, file.len(), file.mtime(), file.mtime_nsec()));
-            }
-            _ => {}
-        }
-    }
-    digest(files)
-}
-
 impl Extension<'_> {
     /// A digest of all that its wheel depends on, but for the targets.
     pub(crate) fn stamp(&self, pinned: &Pinned, pip: &Pins) -> String {
@@ -176,6 +145,13 @@ impl Extension<'_> {
             )
             .unset("FLASH_ATTN_CUDA_ARCHS");
         }
+        // Its advice names a flag that env-provision has under another name.
+        let on_event = |event| {
+            (place.on_event)(match event {
+                Event::Notice(text) => Event::Notice(text.replace("with --arch", "with `build.arch`")),
+                other => other,
+            });
+        };
         let built = match self.kind {
             Kind::FlashAttn(keys) => {
                 let mut request = flash_attn::Request::default();
@@ -186,7 +162,7 @@ impl Extension<'_> {
                 (request.head_dims, request.inference) = (keys.head_dims.clone(), keys.inference);
                 (request.dtypes, request.with, request.without) =
                     (parsed(&keys.dtypes)?, parsed(&keys.with)?, parsed(&keys.without)?);
-                flash_attn::build(&request, &env, context.cancel, place.on_event)
+                flash_attn::build(&request, &env, context.cancel, &on_event)
             }
             Kind::Other(keys) => {
                 let mut request = Request::new(&self.source);
@@ -197,10 +173,15 @@ impl Extension<'_> {
                 (request.with, request.without, request.debug) =
                     (keys.with.clone(), keys.without.clone(), keys.debug);
                 request.cpu_only = keys.cpu_only || spec.device() == Some(Device::Cpu);
-                ext_builder::build(&request, &env, context.cancel, place.on_event)
+                ext_builder::build(&request, &env, context.cancel, &on_event)
             }
         };
-        let report = built.map_err(|error| error.about(&self.name))?;
+        let report = built.map_err(|error| {
+            match error.fix().map(|fix| fix.replace("with --arch", "with `build.arch`")) {
+                Some(fix) => error.with_fix(fix).about(&self.name),
+                None => error.about(&self.name),
+            }
+        })?;
         // Its torch is the environment's, whatever it asks for, and `fastpt` comes only with Hygon's DTK.
         let is_ours = |text: &&String| {
             !["torch", "fastpt"].contains(&package_name(text).as_str())

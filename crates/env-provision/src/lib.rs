@@ -30,6 +30,7 @@ mod record;
 mod report;
 mod site;
 mod spec;
+mod stamp;
 mod store;
 mod submit;
 mod toolkit;

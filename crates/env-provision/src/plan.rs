@@ -94,6 +94,8 @@ impl<'a> Situation<'a> {
         let asked = &self.spec.model.python;
         if self.is_forced {
             Some("a new environment is asked for".into())
+        } else if live.home.canonicalize().ok() != self.site.store.link().canonicalize().ok() {
+            Some(format!("it was moved or copied from {}", live.home.display()))
         } else if !live.has_python(asked) {
             Some(format!("Python is {}, and {asked} is asked for", live.python))
         } else if self.site.store.link().join("conda-meta").is_dir() != self.site.conda.is_some() {
@@ -181,13 +183,16 @@ impl<'a> Situation<'a> {
 
     pub(crate) fn pip_change(&self, live: &Record, installed: &Installed) -> Option<String> {
         let Some(pins) = self.pip_pins() else { return Some("choose packages for the changed spec".into()) };
-        let earlier = &live.lock.pip;
+        let (earlier, local) = (&live.lock.pip, self.wanted.local(pins));
         let strayed = live.packages.iter().filter(|(name, version)| installed.version(name) != Some(version));
         let lacking = pins
             .packages
             .iter()
             .filter(|pin| !earlier.packages.contains(pin))
-            .chain(strayed.map(|(name, _)| name));
+            .chain(strayed.map(|(name, _)| name))
+            .chain(
+                local.iter().filter(|(pin, stamp)| live.local.get(*pin) != Some(stamp)).map(|(pin, _)| pin),
+            );
         let is_otherwise_changed = pins != earlier || self.spec.model.compile_bytecode && !live.has_bytecode;
         difference("packages", lacking, earlier.packages.iter().filter(|pin| !pins.packages.contains(pin)))
             .or_else(|| is_otherwise_changed.then(|| "install the packages as they are now asked for".into()))

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use gpurig_host::{Result, fs};
+use gpurig_python::package_name;
 use serde::{Deserialize, Serialize};
 use toolchain_probe::Arch;
 
@@ -18,10 +19,16 @@ const FILE: &str = "record-v1.json";
 pub(crate) struct Record {
     /// Such as `3.12.11`.
     pub(crate) python: String,
+    /// The folder that it was made in, which its scripts name.
+    pub(crate) home: PathBuf,
+    /// The project that it was made for.
+    pub(crate) root: PathBuf,
     /// The versions that it was given.
     pub(crate) lock: Lock,
     /// The packages that came from those, as they were then found. Any others are the user's, and are left alone.
     pub(crate) packages: BTreeMap<String, String>,
+    /// A digest of each local folder or wheel among them, by its pin.
+    pub(crate) local: BTreeMap<String, String>,
     /// By their names in the spec.
     pub(crate) extensions: BTreeMap<String, Built>,
     pub(crate) cuda_home: Option<PathBuf>,
@@ -53,6 +60,15 @@ impl Record {
     /// Whether its Python is `asked`, such as `3.12`, or a patch of that.
     pub(crate) fn has_python(&self, asked: &str) -> bool {
         format!("{}.", self.python).starts_with(&format!("{asked}."))
+    }
+
+    /// Whether a package that uv had written over one of conda's is no longer wanted in `next`.
+    pub(crate) fn leaves_conda_overwritten(&self, next: &Self) -> bool {
+        let of_conda = next.lock.conda.iter().flat_map(|pins| &pins.packages);
+        of_conda.map(|pin| (package_name(pin), pin.split('=').nth(1))).any(|(name, version)| {
+            !next.packages.contains_key(&name)
+                && self.packages.get(&name).is_some_and(|ours| Some(ours.as_str()) != version)
+        })
     }
 
     /// Where its packages lie.

@@ -47,11 +47,15 @@ impl Site {
     }
 
     /// Likewise, for commands that need one.
-    pub(crate) fn made(&self) -> Result<Record> {
+    pub(crate) fn made(&self, spec: &Spec) -> Result<Record> {
         self.record().ok_or_else(|| {
             let message = format!("env-provision has made no environment at {}", self.store.link().display());
+            let fix = match spec.path {
+                Some(_) => "run `env-provision apply` first",
+                None => "there is no environment.toml in this folder: name the spec, or run `env-provision apply` first",
+            };
             Error::new(gpurig_host::ErrorKind::Toolchain, message)
-                .with_fix("run `env-provision apply` first")
+                .with_fix(fix)
                 .with_code("no-environment")
         })
     }

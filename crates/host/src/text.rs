@@ -3,6 +3,9 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use crate::{ByteSize, Error, IoContext, Result};
 
@@ -32,8 +35,17 @@ fn decode(bytes: &[u8]) -> String {
     text.trim_start_matches('\u{feff}').to_owned()
 }
 
-/// Hides the user name and password of every address in `text`.
+static SECRET_PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r#"(?i)([?&][\w-]*(?:token|key|sig|signature|password|secret|credential)=)[^&#\s"'`]+"#;
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+/// Hides the user name and password of every address in `text`, and parameters such as `?token=`.
 pub fn redact(text: &str) -> String {
+    if !text.contains("://") {
+        return text.into();
+    }
+    let text = SECRET_PARAMETER.replace_all(text, "$1****");
     let mut parts = text.split("://");
     let mut clean = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -74,6 +86,7 @@ mod tests {
 
     #[test]
     fn credentials_are_hidden() {
+        assert_eq!(redact("https://a/b?v=1&private_token=x#y"), "https://a/b?v=1&private_token=****#y");
         assert_eq!(
             redact("at https://me:p@ss@host/a@b and http://plain/x me@host"),
             "at https://****@host/a@b and http://plain/x me@host"

@@ -77,9 +77,10 @@ impl TomlFile {
         let before = &self.text[..self.text.floor_char_boundary(offset)];
         let start = before.rfind('\n').map_or(0, |newline| newline + 1);
         let (line, column) = (before.matches('\n').count() + 1, before[start..].chars().count() + 1);
-        let mut message = format!("{}:{line}:{column}: {error}", self.path.display());
+        let mut message =
+            format!("{}:{line}:{column}: {}", self.path.display(), text::redact(&error.to_string()));
         let excerpt = self.text[start..].lines().next().unwrap_or_default().trim_end();
-        if (1..WIDEST_EXCERPT).contains(&excerpt.len()) {
+        if (1..WIDEST_EXCERPT).contains(&excerpt.len()) && text::redact(excerpt) == excerpt {
             message += &format!("\n  {}\n  {:>column$}", excerpt.replace(char::is_control, " "), "^");
         }
         Error::input(message, error.fix().unwrap_or("correct that line"))

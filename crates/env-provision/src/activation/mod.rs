@@ -27,7 +27,7 @@ pub struct Activation {
 pub fn activate(spec: &Spec, env: &Environment, cancel: &CancelToken) -> Result<Activation> {
     with_context(env, cancel, &drop, |context| {
         let site = Site::look(spec, context)?;
-        let record = site.made()?;
+        let record = site.made(spec)?;
         let mut after =
             enter(spec, site.store.link(), record.cuda_home.as_deref(), &within(context, &site.env))?;
         after.set_dir(env.dir());

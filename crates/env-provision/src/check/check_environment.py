@@ -34,10 +34,12 @@ def keep_bytecode_inside_the_environment() -> None:
 
 
 def modules_of(package: str) -> "list[str]":
-    """The package's namesake and its top-level libraries. Its other folders may be tests or examples."""
-    tops = {file.parts[0] for file in importlib.metadata.files(package) or []}
-    namesakes = {top for top in tops if top.lower() == package.replace("-", "_")}
-    return sorted(namesakes | {top.split(".")[0] for top in tops if re.fullmatch(r"\w+\.(cpython-.*|abi3)\.so", top)})
+    """The package's namesake, and whatever holds its libraries. Its other folders may be tests or examples."""
+    files = importlib.metadata.files(package) or []
+    namesakes = {file.parts[0] for file in files if file.parts[0].lower() == package.replace("-", "_")}
+    libraries = [file for file in files if re.fullmatch(r"\w+\.(cpython-.*|abi3)\.so", file.name)]
+    tops = {file.parts[0].split(".")[0] for file in libraries}
+    return sorted(namesakes | {top for top in tops if top.isidentifier()})
 
 
 def check_import(job: Any, name: str) -> None:

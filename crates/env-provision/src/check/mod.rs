@@ -4,10 +4,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gpurig_host::{CancelToken, Command, Context, Environment, Finding, IoContext, Result, Severity};
-use toolchain_probe::{Python, Torch};
+use toolchain_probe::{Arch, Python, Torch};
 
 use crate::plan::Situation;
-use crate::record::Record;
+use crate::record::{Built, Record};
 use crate::site::Site;
 use crate::torch::{self, Target};
 use crate::{Action, Event, Options, Report, Spec, activation, digest, with_context, within};
@@ -27,7 +27,7 @@ pub fn check(
         let (began, site) = (Instant::now(), Site::look(spec, caller)?);
         let situation = Situation::look(spec, options, &site, caller)?;
         let mut report = Report::new(situation.plan()?);
-        match site.made() {
+        match site.made(spec) {
             _ if options.dry_run => {}
             Ok(record) => run(&situation, site.store.link(), &record, &mut report, caller)?,
             Err(error) => report.findings.push(Finding::from_error(&error, "no-environment")),
@@ -71,6 +71,7 @@ pub(crate) fn run(
     let env = activation::enter(spec, prefix, record.cuda_home.as_deref(), &within(context, &site.env))?;
     let torch = Torch::find(&Python::inspect(prefix, &within(context, &env))?)?;
     report.findings.extend(torch.iter().flat_map(|torch| torch::judge(torch, spec, target)));
+    report.findings.extend(record.extensions.values().filter_map(|built| unserved_gpu(built, spec, target)));
     let has_torch = torch.is_some() || spec.torch().is_some();
     // A torch for the CPU that was not asked for is a finding already.
     let is_for_gpu =
@@ -113,6 +114,24 @@ pub(crate) fn run(
     }
     report.steps.insert("checks", began.elapsed().as_secs_f64());
     Ok(())
+}
+
+/// An import succeeds whatever the targets are, and the first kernel would fail.
+fn unserved_gpu(built: &Built, spec: &Spec, target: &Target) -> Option<Finding> {
+    let serves = |code: &Arch, gpu: &Arch| gpu.capability().map_or(code == gpu, |gpu| code.runs_on(gpu));
+    let gpus = target.gpus(target.device(spec));
+    let gpu = gpus
+        .iter()
+        .find(|gpu| !built.archs.is_empty() && !built.archs.iter().any(|code| serves(code, gpu)))?;
+    // Targets that are named may be those of other nodes.
+    let severity = if target.named.is_empty() { Severity::Error } else { Severity::Warning };
+    let message = format!("{} has no kernels that run on target {gpu}", built.package);
+    Some(Finding::new(
+        severity,
+        "extension-lacks-target",
+        message,
+        "add it to `build.arch`, and run `env-provision apply`",
+    ))
 }
 
 fn finding(code: &str, message: String) -> Finding {

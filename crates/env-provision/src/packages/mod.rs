@@ -13,7 +13,8 @@ use gpurig_python::{Uv, package_name};
 pub(crate) use installed::Installed;
 
 use crate::lock::{Pinned, Pins};
-use crate::record::minor;
+use crate::record::{Record, minor};
+use crate::stamp::stamp;
 use crate::torch::Attempt;
 use crate::{Spec, digest};
 
@@ -53,6 +54,16 @@ impl<'a> Wanted<'a> {
             projects,
             torch,
         ))
+    }
+
+    /// A digest of each local folder or wheel among `pins`. An editable one has only its place to change.
+    pub(crate) fn local(&self, pins: &Pins) -> BTreeMap<String, String> {
+        let stamped = pins.packages.iter().filter_map(|pin| {
+            let path = files::local_path(pin, &self.spec.root)?;
+            let contents = (!pin.starts_with("-e")).then(|| stamp(&path, self.spec));
+            Some((pin.clone(), digest((path.to_string_lossy(), contents))))
+        });
+        stamped.collect()
     }
 
     fn index(&self) -> Option<&str> {
@@ -158,6 +169,7 @@ impl<'a> Installer<'a> {
                         torch_backend: None,
                         packages: pins.map(String::from).collect(),
                     };
+                    pins.packages.iter().try_for_each(|pin| expect_no_secret(pin))?;
                     return Ok(Pins {
                         torch_backend: backend.clone().filter(|_| pins.torch().is_some()),
                         ..pins
@@ -178,12 +190,13 @@ impl<'a> Installer<'a> {
         Err(unresolved(first_failure.unwrap_or_else(|| Error::input("no torch fits", "name one"))))
     }
 
-    /// Installs `pins`, and removes those of the `earlier` packages that are not among them. Returns what they became.
-    pub(crate) fn sync(&self, pins: &Pins, earlier: &[String]) -> Result<BTreeMap<String, String>> {
-        let Wanted { spec, lines, .. } = self.wanted;
+    /// Installs the pins of `record`, removes its packages that are not among them, and notes what they became.
+    pub(crate) fn sync(&self, record: &mut Record) -> Result<()> {
+        let (Wanted { spec, lines, .. }, pins) = (self.wanted, &record.lock.pip);
         let installed = Installed::look(&self.site);
         let staying = installed.among(&pins.packages, &spec.root);
-        let mut spent: Vec<_> = earlier.iter().filter(|name| !staying.contains_key(*name)).cloned().collect();
+        let mut spent = removable(record);
+        spent.retain(|name| !staying.contains_key(name));
         // `2.5.1+cpu` satisfies `==2.5.1`, and would stay.
         let is_other_build = |(name, version): &(&String, &String)| {
             version
@@ -201,7 +214,14 @@ impl<'a> Installer<'a> {
         let command =
             self.pip("install", pins.torch_backend.as_ref()).args(["--no-deps", "--constraints", &hashes]);
         let command = command.args(spec.model.compile_bytecode.then_some("--compile-bytecode"));
-        self.uv.run(command.arg("--requirements").arg(input)).map_err(|error| {
+        // uv reuses its wheel of a folder whose sources have changed, unless that is on the command line.
+        let changed = self
+            .wanted
+            .local(pins)
+            .into_iter()
+            .filter(|(pin, stamp)| !pin.starts_with("-e") && record.local.get(pin) != Some(stamp));
+        let changed = changed.map(|(pin, _)| pin);
+        self.uv.run(command.arg("--requirements").arg(input).arg("--").args(changed)).map_err(|error| {
             let offline = self.context.env.get("UV_OFFLINE").is_some();
             let fix = if offline {
                 "run `env-provision fetch` where there is a network"
@@ -212,7 +232,10 @@ impl<'a> Installer<'a> {
                 .about("cannot install the packages")
                 .with_fix(format!("{fix}, and see that the disk has room"))
         })?;
-        Ok(Installed::look(&self.site).among(&pins.packages, &spec.root))
+        record.packages = Installed::look(&self.site).among(&pins.packages, &spec.root);
+        // Only now, since a build may write into its sources.
+        record.local = self.wanted.local(pins);
+        Ok(())
     }
 
     pub(crate) fn remove(&self, names: &[String]) -> Result<()> {
@@ -242,6 +265,25 @@ impl<'a> Installer<'a> {
     fn address(&self, name: &str, lines: Vec<String>) -> Result<String> {
         Ok(url::Url::from_file_path(self.file(name, lines)?).map(String::from).unwrap_or_default())
     }
+}
+
+/// The packages that uv gave an environment, without those that conda wants there as well.
+fn removable(record: &Record) -> Vec<String> {
+    let of_conda: Vec<_> =
+        record.lock.conda.iter().flat_map(|pins| &pins.packages).map(|pin| package_name(pin)).collect();
+    record.packages.keys().filter(|name| !of_conda.contains(name)).cloned().collect()
+}
+
+/// A pin goes into the lock file, which is made to be shared.
+fn expect_no_secret(pin: &str) -> Result<()> {
+    let hidden = text::redact(pin);
+    if hidden == pin || pin.contains("${") || pin.contains("ssh://") {
+        return Ok(());
+    }
+    Err(Error::input(
+        format!("{hidden} holds a password or a token, which the lock file would keep"),
+        "write ${NAME} in its place and set that variable, or use ~/.netrc",
+    ))
 }
 
 fn is_conflict(error: &Error) -> bool {

@@ -42,7 +42,13 @@ struct Stat {
 impl Stat {
     fn of(path: &Path) -> Option<Self> {
         let stat = path.metadata().ok().filter(std::fs::Metadata::is_file)?;
-        Some(Self { file: (stat.dev(), stat.ino()), changed: (stat.ctime(), stat.ctime_nsec()) })
+        let mut changed = (stat.ctime(), stat.ctime_nsec());
+        // uv links a header into each environment, which touches it in all others. One put here touches the folder.
+        if let Some(folder) = path.parent().filter(|_| stat.nlink() > 1 && !path.is_symlink()) {
+            let placed = folder.metadata().map_or(changed, |folder| (folder.ctime(), folder.ctime_nsec()));
+            changed = changed.min(placed.max((stat.mtime(), stat.mtime_nsec())));
+        }
+        Some(Self { file: (stat.dev(), stat.ino()), changed })
     }
 }
 
@@ -205,4 +211,23 @@ fn place(dir: &str, name: &str) -> String {
 fn in_comment_line(text: &[u8], position: usize) -> bool {
     let line = text[..position].rsplit(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_start();
     line.starts_with(b"//")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_made_elsewhere_is_no_change_and_one_made_here_is() {
+        let [here, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let (header, older) = (here.path().join("a.h"), elsewhere.path().join("older.h"));
+        [&older, &header].iter().for_each(|file| std::fs::write(file, "").unwrap());
+        let before = change_time(&header);
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        std::fs::hard_link(&header, elsewhere.path().join("a.h")).unwrap();
+        assert_eq!(change_time(&header), before);
+        std::fs::remove_file(&header).unwrap();
+        std::fs::hard_link(&older, &header).unwrap();
+        assert!(change_time(&header) > before);
+    }
 }
