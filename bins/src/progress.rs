@@ -34,9 +34,10 @@ impl Display {
             }
             Event::Notice(text) => format!("{} {text}", shell::label("note", 33)),
             Event::Planned(plan) if self.show_plan => format!("Building\n{plan}"),
-            Event::Compiled { unit, time, memory, node, .. } => {
+            Event::Compiled { unit, time, memory, node, merged, .. } => {
                 let place = node.map(|node| format!(" on {node}")).unwrap_or_default();
-                format!("  compiled {unit}{place} in {}, {memory}", clock(time.as_secs_f64()))
+                let company = if merged > 0 { format!(", as one with {merged} more") } else { String::new() };
+                format!("  compiled {unit}{place} in {}, {memory}{company}", clock(time.as_secs_f64()))
             }
             Event::Explained(why) => format!("  {}: {}", why.unit, why.reason),
             Event::Progress(progress) => return self.show_progress(&progress),

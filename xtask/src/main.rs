@@ -2,6 +2,7 @@
 
 #![allow(clippy::print_stderr, clippy::print_stdout)]
 
+mod bench;
 mod ci;
 mod codegen;
 mod tools;
@@ -14,6 +15,7 @@ use codegen::Mode;
 const USAGE: &str = "Usage: cargo xtask TASK
 
 Tasks:
+  bench [CASE...]             Compare build speed with upstream's commands under ninja (see its --help)
   build-flash-attn [OPTIONS]  Build a verified flash-attn wheel (see its --help)
   ci                          Run every lint and every test, installing the tools that they need
   codegen                     Renew membw's PTX and the HIP bindings (needs HIP 5.2's headers and libclang)";
@@ -23,6 +25,7 @@ fn main() -> ExitCode {
     let outcome = match args.first().and_then(|task| task.to_str()) {
         Some("build-flash-attn") => return gpurig::ext_builder::flash_attn_main(args),
         Some(gpurig::slurm::WORKER) => return gpurig::slurm::worker_main(),
+        Some("bench") => bench::run(&args[1..]),
         Some("ci") if args.len() == 1 => ci::run(),
         Some("codegen") if args.len() == 1 => {
             codegen::ptx(Mode::Write).and_then(|()| codegen::hip_bindings(Mode::Write))

@@ -27,17 +27,22 @@ pub(crate) fn cargo(args: &[&str]) -> Command {
 
 /// Installs `requirements` in a folder under `target`, and returns that with the interpreter that they are for.
 pub(crate) fn python_packages(requirements: &[&str]) -> Result<(PathBuf, PathBuf)> {
-    let (mut env, cancel) = (Environment::current()?, CancelToken::default());
+    with_context(Environment::current()?.set("GPURIG_CACHE_DIR", root().join("target/tools")), |context| {
+        let python = Python::on_path(context)
+            .find(|python| python.version.minor >= 10)
+            .ok_or("this needs Python 3.10 or newer on PATH")?;
+        Ok((gpurig_python::package_folder(&python, requirements, context)?, python.executable))
+    })
+}
+
+/// Runs `work` with a context that prints its steps.
+pub(crate) fn with_context<T>(env: &Environment, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
     let tell = |note| {
         if let Note::Step(text) = note {
             eprintln!("{text}");
         }
     };
-    let context = Context::new(env.set("GPURIG_CACHE_DIR", root().join("target/tools")), &cancel, &tell);
-    let python = Python::on_path(&context)
-        .find(|python| python.version.minor >= 10)
-        .ok_or("this needs Python 3.10 or newer on PATH")?;
-    Ok((gpurig_python::package_folder(&python, requirements, &context)?, python.executable))
+    work(&Context::new(env, &CancelToken::default(), &tell))
 }
 
 /// Runs `command` in the checkout, and fails if it does.

@@ -95,6 +95,9 @@ pub(super) struct BuildArgs {
     /// flash-attn, TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH, the GPUs present, 90]
     #[arg(long, value_name = "LIST")]
     arch: Vec<String>,
+    /// Compile once to the oldest target's PTX and assemble that for all, which is faster and changes the machine code
+    #[arg(long)]
+    ptx_once: bool,
     /// The folder that receives the wheel [default: FLASH_ATTN_WHEEL_DIR for flash-attn, else dist]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -115,6 +118,12 @@ pub(super) struct BuildArgs {
     /// Say why each unit is compiled
     #[arg(long)]
     explain: bool,
+    /// Write a chart of the units over time, with memory, beside the wheel
+    #[arg(long)]
+    timings: bool,
+    /// Link and verify again, although the cache has the finished wheel
+    #[arg(long)]
+    relink: bool,
     /// Keep the build's folder, to examine it
     #[arg(long)]
     keep_files: bool,
@@ -182,6 +191,9 @@ impl BuildArgs {
         options.slurm = self.slurm.options()?;
         options.find_links = self.find_links;
         options.explain = self.explain;
+        options.ptx_once = self.ptx_once;
+        options.timings = self.timings;
+        options.relink = self.relink;
         options.keep_files = self.keep_files;
         options.offline = self.offline;
         options.dry_run = self.dry_run;

@@ -98,10 +98,12 @@ fn present(report: &Report, json: bool) {
         shell::tell(format_args!("Verified: {verification}"));
         let origin = match &report.prebuilt {
             Some(place) => format!("prebuilt, from {place}"),
+            None if report.reused => format!("{total} units, and the finished wheel from the cache"),
             None => format!("{total} units, {compiled} compiled and {cached} from the cache"),
         };
         shell::tell(format_args!("Done in {wall} ({cpu} of CPU): {origin}"));
     }
+    report.timings.iter().for_each(|chart| shell::tell(format_args!("Timings: {}", chart.display())));
     match &report.wheel {
         _ if json => shell::print_json(report),
         Some(wheel) => shell::print(wheel.display()),

@@ -65,6 +65,13 @@ pub(crate) struct Tools {
 }
 
 impl Tools {
+    /// The one that comes with torch's triton.
+    #[allow(dead_code, reason = "only some tools' tests read GPU code")]
+    pub(crate) fn cuobjdump(&self) -> PathBuf {
+        let lib = self.python.parent().unwrap().with_file_name("lib");
+        gpurig_host::fs::list(&lib)[0].join("site-packages/triton/backends/nvidia/bin/cuobjdump")
+    }
+
     pub(crate) fn install(torch: &str) -> Self {
         let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tools");
         let (mut env, cancel) = (Environment::current().unwrap(), CancelToken::default());

@@ -138,7 +138,8 @@ fn serve(file: Vec<u8>) -> SocketAddr {
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
-            let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", file.len());
+            let head =
+                format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", file.len());
             let _ = client.write_all(&[head.as_bytes(), &file].concat());
         }
     });

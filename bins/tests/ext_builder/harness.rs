@@ -14,12 +14,32 @@ pub(crate) const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/ext_
 pub(crate) const MOE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/moe");
 pub(crate) const CMAKE_CORE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/cmake-core");
 
+const MANIFEST: &str = r#"
+[package]
+name = "sample"
+version = "1.0"
+[features]
+more = {}
+[[extension]]
+name = "sample_one"
+framework = "none"
+sources = ["csrc/module.cpp", "csrc/kernel.cu"]
+defines = ["ANSWER=1", "WITH_KERNEL", "TORCH_EXTENSION_NAME=sample_one"]
+"#;
+
 pub(crate) struct Scratch(tempfile::TempDir);
 
 impl Scratch {
     /// With a copy of `project` as `source`.
     pub(crate) fn of(project: &str) -> Self {
         Self::named("a földer ", project)
+    }
+
+    /// With the sample's two files under a manifest, which builds without importing torch.
+    pub(crate) fn of_manifest() -> Self {
+        let scratch = Self::of(SAMPLE);
+        scratch.write("source/extension.toml", MANIFEST);
+        scratch
     }
 
     /// In a folder without spaces, at which hipcc splits its arguments.
@@ -107,6 +127,11 @@ impl Finished {
             (file.name().unwrap().into_owned(), String::from_utf8_lossy(&bytes).into_owned())
         };
         (0..count).map(member).collect()
+    }
+
+    /// The chart of `--timings`.
+    pub(crate) fn chart(&self) -> String {
+        std::fs::read_to_string(self.json()["timings"].as_str().unwrap()).unwrap()
     }
 
     /// The GPU code in the wheel, as `check-wheel` reads it.

@@ -6,11 +6,14 @@
 mod harness;
 mod hipify;
 mod manifests;
+mod precompiled;
 mod projects;
+mod reuse;
 mod rocm;
 #[allow(dead_code, reason = "shared with the other tools' tests")]
 #[path = "../common/run.rs"]
 mod run;
 mod sharing;
+mod targets;
 #[path = "../common/tools.rs"]
 mod tools;

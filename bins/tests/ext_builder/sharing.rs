@@ -4,32 +4,13 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::harness::{SAMPLE, Scratch};
+use crate::harness::Scratch;
 use crate::run::{Finished, run};
-
-const MANIFEST: &str = r#"
-[package]
-name = "sample"
-version = "1.0"
-[features]
-more = {}
-[[extension]]
-name = "sample_one"
-framework = "none"
-sources = ["csrc/module.cpp", "csrc/kernel.cu"]
-defines = ["ANSWER=1", "WITH_KERNEL", "TORCH_EXTENSION_NAME=sample_one"]
-"#;
-
-fn project() -> Scratch {
-    let scratch = Scratch::of(SAMPLE);
-    scratch.write("source/extension.toml", MANIFEST);
-    scratch
-}
 
 #[test]
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
 fn a_prebuilt_wheel_is_used_only_if_it_works_and_lacks_nothing() {
-    let scratch = project();
+    let scratch = Scratch::of_manifest();
     let wheel = run(&mut scratch.build("source", &["--arch", "80", "--out", "wheels"])).wheel();
     let name = gpurig_host::fs::name(&wheel);
     scratch.write(&format!("damaged/{name}"), "not a zip");
@@ -55,7 +36,7 @@ fn a_prebuilt_wheel_is_used_only_if_it_works_and_lacks_nothing() {
 #[test]
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
 fn objects_travel_in_an_export_and_each_compile_is_explained() {
-    let (here, there) = (project(), project());
+    let (here, there) = (Scratch::of_manifest(), Scratch::of_manifest());
     assert_eq!(run(&mut here.build("source", &[])).units(), (2, 0));
     assert_eq!(run(&mut here.command(&["cache", "info"])).json()["objects"], 2);
     let export = here.path("objects.tar.gz");
@@ -86,7 +67,7 @@ fn objects_travel_in_an_export_and_each_compile_is_explained() {
 #[test]
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
 fn a_build_survives_pruning_beside_it() {
-    let scratch = project();
+    let scratch = Scratch::of_manifest();
     run(&mut scratch.build("source", &[])).succeeded();
     scratch.edit("source/csrc/kernel.cu", "return ANSWER", "return ANSWER + 4");
     let mut build =

@@ -60,7 +60,7 @@ fn a_moved_toolkit_hits_and_a_changed_part_of_it_misses() {
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
 fn two_builds_share_a_cache_at_once_and_a_truncated_entry_is_rebuilt() {
     let scratch = Scratch::new();
-    let both = ["one", "two"].map(|out| start(scratch.build(&SMALLEST).args(["--out", out])));
+    let both = ["one", "two"].map(|out| start(scratch.build(&SMALLEST).args(["--jobs", "1", "--out", out])));
     for finished in both.map(Finished::of) {
         assert!(finished.wheel().is_file());
     }
@@ -72,5 +72,5 @@ fn two_builds_share_a_cache_at_once_and_a_truncated_entry_is_rebuilt() {
     };
     let kernel = entries.into_iter().find(is_kernel).unwrap();
     std::fs::File::options().write(true).open(kernel).unwrap().set_len(1000).unwrap();
-    assert_eq!(run(&mut scratch.build(&SMALLEST)).units(), (1, 4));
+    assert_eq!(run(scratch.build(&SMALLEST).arg("--relink")).units(), (4, 1));
 }

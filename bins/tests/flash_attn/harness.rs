@@ -63,6 +63,12 @@ impl Scratch {
         fs::write(&self.path(name), text).unwrap();
     }
 
+    /// Puts `text` at the start of a file among the kernels.
+    pub(crate) fn prepend(&self, file: &str, text: &str) {
+        let name = format!("source/csrc/flash_attn/src/{file}");
+        self.write(&name, &format!("{text}\n{}", std::fs::read_to_string(self.path(&name)).unwrap()));
+    }
+
     /// The command with this folder's cache, no GPU, and none of the developer's build settings.
     pub(crate) fn bare(&self) -> Command {
         let mut command = ext_builder(self.0.path());

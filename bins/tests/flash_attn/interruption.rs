@@ -3,18 +3,18 @@
 use gpurig_host::fs;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Finished, SMALLEST, Scratch, run, start, wait_until};
+use crate::harness::{Finished, Scratch, run, start, wait_until};
 
 #[test]
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
 fn no_signal_leaves_a_child_or_loses_finished_units() {
     let scratch = Scratch::new();
-    // Two kernel units finish, and each later one hangs.
+    // The first compile finishes, with the four files of one dtype, and each later one hangs.
     let compiler = scratch.hooked_compiler(
-        "mkdir first || mkdir second || if [ -e hang ]; then sleep 600 & echo $! > new; mv new sleeper; wait; fi",
+        "mkdir first || if [ -e hang ]; then sleep 600 & echo $! > new; mv new sleeper; wait; fi",
     );
     let build = || {
-        let mut command = scratch.build(&SMALLEST);
+        let mut command = scratch.build(&["--head-dims", "32", "--inference"]);
         command.args(["--jobs", "1"]).env("CUDAHOSTCXX", &compiler);
         command
     };
@@ -36,6 +36,6 @@ fn no_signal_leaves_a_child_or_loses_finished_units() {
 
     std::fs::remove_file(scratch.path("hang")).unwrap();
     assert_eq!(fs::list(&scratch.path("cache/builds-v1")).len(), 1);
-    assert_eq!(run(&mut build()).units(), (3, 2));
+    assert_eq!(run(&mut build()).units(), (5, 4));
     assert!(fs::list(&scratch.path("cache/builds-v1")).is_empty());
 }

@@ -7,8 +7,10 @@ mod caching;
 mod harness;
 mod interruption;
 mod memory;
+mod merging;
 mod refusals;
 mod set_up;
+mod thin_headers;
 #[path = "../common/tools.rs"]
 mod tools;
 #[path = "../common/wait.rs"]

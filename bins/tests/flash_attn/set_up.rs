@@ -9,21 +9,16 @@ use crate::harness::{SMALLEST, Scratch, TOOLS, run, stdout};
 
 #[test]
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
-fn an_empty_cache_becomes_a_real_flash_attn_wheel_that_imports() {
+fn an_empty_cache_becomes_a_real_flash_attn_wheel_and_the_newest_torch_costs_one_file() {
     let scratch = Scratch::new();
-    let build = || {
+    let build_for = |torch: &str| {
         let mut command = scratch.bare();
-        command.args(SMALLEST).args([
-            "--torch",
-            "2.11.0",
-            "--without",
-            "dropout,alibi,softcap,local,uneven-k",
-        ]);
+        command.args(SMALLEST).args(["--torch", torch, "--without", "dropout,alibi,softcap,local,uneven-k"]);
         // Spares a second download of torch.
         command.env("UV_CACHE_DIR", TOOLS.cache.join("uv-downloads"));
         command
     };
-    let built = run(&mut build());
+    let built = run(&mut build_for("2.11.0"));
     assert_eq!(built.units(), (5, 0));
     assert_eq!(built.json["verification"]["gpu_check"], "not-run");
     assert!(built.stderr.contains("the numerical check did not run"));
@@ -36,7 +31,14 @@ fn an_empty_cache_becomes_a_real_flash_attn_wheel_that_imports() {
     assert_eq!(scratch.python_with(built.wheel(), code), "2.8.3 True True\n");
 
     fs::create_dir(&scratch.path("elsewhere")).unwrap();
-    assert_eq!(run(build().arg("--offline").current_dir(scratch.path("elsewhere"))).units(), (0, 5));
+    let again = run(build_for("2.11.0").arg("--offline").current_dir(scratch.path("elsewhere")));
+    assert_eq!((again.units(), &again.json["reused"]), ((0, 5), &json!(true)));
+
+    // It needs Python 3.12 or newer, and C++20. Verification imports the wheel.
+    let toolkit = built.json["plan"]["cuda"]["root"].as_str().unwrap();
+    let upgraded = run(build_for("2.16.0").env("CUDA_HOME", toolkit));
+    assert_eq!(upgraded.units(), (1, 4));
+    assert!(upgraded.stderr.contains("C++17 is raised, first in flash_api.cpp"), "{}", upgraded.stderr);
 }
 
 #[test]

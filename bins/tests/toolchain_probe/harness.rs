@@ -85,9 +85,7 @@ impl Scratch {
 
 /// What cuobjdump lists in `library`, under our names and sorted.
 pub(crate) fn cuobjdump_targets(library: &Path) -> Vec<String> {
-    let site = NEW.python.parent().unwrap().with_file_name("lib");
-    let program = fs::list(&site)[0].join("site-packages/triton/backends/nvidia/bin/cuobjdump");
-    let listing = run(Command::new(program).arg(library)).succeeded().stdout;
+    let listing = run(Command::new(NEW.cuobjdump()).arg(library)).succeeded().stdout;
     let name = |entry: &str| {
         let target = entry.lines().find_map(|line| line.strip_prefix("arch = sm_"))?;
         Some(format!("{}_{target}", if entry.starts_with("ptx") { "compute" } else { "sm" }))

@@ -33,6 +33,8 @@ pub enum Event {
         memory: ByteSize,
         /// The Slurm node that compiled it, if one did.
         node: Option<String>,
+        /// How many other files were compiled as one with it. The time and the memory are those of all.
+        merged: usize,
     },
 }
 

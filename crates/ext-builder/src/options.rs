@@ -19,6 +19,9 @@ pub struct BuildOptions {
     pub torch: Option<String>,
     /// The GPU targets.
     pub arch: Option<ArchList>,
+    /// Compile once to the PTX of the oldest target, and assemble that for each. It changes the machine code, and a
+    /// package's code sees the oldest target in `__CUDA_ARCH__`.
+    pub ptx_once: bool,
     /// The folder that receives the wheel. The default is `dist`.
     pub out: Option<PathBuf>,
     /// Install the verified wheel in the target environment.
@@ -33,6 +36,10 @@ pub struct BuildOptions {
     pub find_links: Vec<String>,
     /// Say why each unit is compiled.
     pub explain: bool,
+    /// Write a chart of the units over time beside the wheel.
+    pub timings: bool,
+    /// Link and verify again, although the cache has the finished wheel.
+    pub relink: bool,
     /// Keep the build's folder, to examine it.
     pub keep_files: bool,
     /// Download nothing.

@@ -1,19 +1,21 @@
 //! One build from end to end: set up, find or make the wheel, verify it, and deliver it.
 
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use gpurig_host::{ByteSize, Error, ErrorKind, Result, fs};
+use gpurig_host::{ByteSize, Error, ErrorKind, IoContext, Result, fs};
 
+use crate::cache::{Finished, change_time};
 use crate::executor::Room;
 use crate::patterns::Patterns;
 use crate::recipe::{Package, Recipe};
 use crate::setup::{Survey, Target, Toolchain};
 use crate::source::{Source, Tree};
+use crate::timings::Timeline;
 use crate::verify::{self, Proof, Verifier};
 use crate::wheel::{self, Label};
 use crate::workshop::{Premises, Workshop};
-use crate::{Event, Plan, Report, SCHEMA_VERSION, UnitCounts, prebuilt};
+use crate::{Event, Plan, Report, SCHEMA_VERSION, UnitCounts, Verification, prebuilt, reuse};
 
 pub(crate) struct Pipeline<'a> {
     pub(crate) premises: Premises<'a>,
@@ -100,7 +102,14 @@ impl Pipeline<'_> {
         report: &mut Report,
     ) -> Result<()> {
         let Premises { options, context, work, .. } = self.premises;
-        let wants = survey.wants.clone();
+        let (wants, shelf) =
+            (survey.wants.clone(), reuse::shelf(self, &survey, package, tree, digest.as_deref())?);
+        let may_reuse = !(options.relink || options.keep_files || options.dry_run || options.fetch_only);
+        if let Some(target) = survey.target.as_ref().filter(|_| may_reuse)
+            && let Some((wheel, finished)) = shelf.take()
+        {
+            return self.deliver_again(&wheel, finished, package, target, report);
+        }
         let mut toolchain = Toolchain::assemble(survey, work, &context)?;
         let target = toolchain.target.clone();
         // Only told, since torch is about to be imported for real.
@@ -112,6 +121,8 @@ impl Pipeline<'_> {
         }
         let verifier =
             Verifier { premises: self.premises, target: &target, wants: &wants, package, early: None.into() };
+        fs::write(&work.build.join("began"), "")?;
+        let began = change_time(&work.build.join("began")).unwrap_or_default();
         let (binaries, warm_up) = (tree.binaries(), || verifier.warm_up());
         let mut shop = Workshop::new(self.premises, toolchain, &package.name, tree, &warm_up)?;
         if options.fetch_only && !options.dry_run {
@@ -125,7 +136,8 @@ impl Pipeline<'_> {
             }
             _ => self.with_memory_needed(error, package),
         })?;
-        let (accounts, provenance) = shop.close();
+        reuse::watch_surroundings(&shop.toolchain, shop.watch());
+        let (accounts, provenance, watch) = shop.close();
         (report.units, report.peak_memory, report.cpu_seconds) =
             (accounts.units, accounts.peak_memory, accounts.cpu.as_secs_f64());
         (report.rewrites, report.explanations, report.nodes) =
@@ -134,7 +146,12 @@ impl Pipeline<'_> {
 
         context.step("Verifying");
         let labelled = work.build.join(fs::name(&raw));
-        wheel::relabel(&raw, &labelled, &label(&report.plan, digest), package.remark.as_deref())?;
+        wheel::relabel(
+            &raw,
+            &labelled,
+            &label(&report.plan, options.ptx_once, digest),
+            package.remark.as_deref(),
+        )?;
         let carried =
             provenance.check(&verifier.unpack(&labelled)?, &Patterns::new(&package.prebuilt)?, &binaries)?;
         if report.units.total == 0 && provenance.is_empty() && !carried.is_empty() {
@@ -146,7 +163,44 @@ impl Pipeline<'_> {
         carried
             .iter()
             .for_each(|name| context.notice(format!("{name} came with the source, and was not built here")));
-        self.deliver(&labelled, verifier.prove(&labelled, &|_| Ok(()))?, package, &target, report)
+        let proof = verifier.prove(&labelled, &|_| Ok(()))?;
+        let is_lasting = is_provided && is_lasting(&proof.verification);
+        if let Some(watched) = watch.close(began, &work.dirs(), &package.name).filter(|_| is_lasting) {
+            let (file_name, units, rewrites) =
+                (fs::name(&labelled), report.units.total, report.rewrites.clone());
+            let (verification, lacking) = (proof.verification.clone(), proof.lacking.clone());
+            // The wheel is good whether or not the cache has room for it.
+            let _ =
+                shelf.put(&labelled, Finished { file_name, units, rewrites, verification, lacking }, watched);
+        }
+        self.deliver(&labelled, proof, package, &target, report)?;
+        self.draw(&accounts.timeline, report)
+    }
+
+    fn deliver_again(
+        &self,
+        wheel: &[u8],
+        finished: Finished,
+        package: &Package,
+        target: &Target,
+        report: &mut Report,
+    ) -> Result<()> {
+        let Finished { file_name, units, rewrites, verification, lacking } = finished;
+        self.premises.context.step("Nothing has changed since this wheel was built and verified");
+        let copy = self.premises.work.build.join(file_name);
+        std::fs::write(&copy, wheel).cannot("write", &copy)?;
+        (report.reused, report.rewrites) = (true, rewrites);
+        report.units = UnitCounts { total: units, compiled: 0, cached: units };
+        self.deliver(&copy, Proof { verification, cpu: Duration::ZERO, lacking }, package, target, report)?;
+        self.draw(&Timeline::default(), report)
+    }
+
+    fn draw(&self, timeline: &Timeline, report: &mut Report) -> Result<()> {
+        if !self.premises.options.timings {
+            return Ok(());
+        }
+        let chart = report.timings.insert(self.out.join(format!("{}-timings.svg", report.plan.package)));
+        fs::write(chart, timeline.chart(&report.plan.package, self.began)?)
     }
 
     fn deliver(
@@ -215,6 +269,8 @@ impl Pipeline<'_> {
         Report {
             wheel: None,
             prebuilt: None,
+            reused: false,
+            timings: None,
             units: UnitCounts::default(),
             nodes: Default::default(),
             revision: self
@@ -264,11 +320,17 @@ impl Pipeline<'_> {
     }
 }
 
-fn label(plan: &Plan, source: Option<String>) -> Label {
+/// A GPU that another job held may be free the next time.
+fn is_lasting(verification: &Verification) -> bool {
+    !matches!(verification, Verification::NotRun { reason } if reason.starts_with("torch cannot use the GPU"))
+}
+
+fn label(plan: &Plan, ptx_once: bool, source: Option<String>) -> Label {
     Label {
         schema_version: SCHEMA_VERSION,
         selection: plan.selection.clone(),
         archs: plan.archs.clone(),
+        ptx_once: ptx_once && plan.cuda.is_some() && plan.archs.len() > 1,
         torch: plan.torch.clone(),
         cuda: plan.cuda.as_ref().map(|toolkit| toolkit.version.to_string()),
         hip: plan.rocm.as_ref().and_then(|toolkit| toolkit.hip).map(|hip| hip.to_string()),

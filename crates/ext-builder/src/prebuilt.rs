@@ -91,6 +91,9 @@ fn try_one(
             flags(&package.selection)
         )));
     }
+    if label.ptx_once && !premises.options.ptx_once {
+        return Err(unfit("it was built with --ptx-once, which changes the machine code".into()));
+    }
     match (label.source.as_deref(), digest) {
         (Some(theirs), Some(ours)) if theirs == ours => {}
         (Some(_), Some(_)) => return Err(unfit("the source has changed since it was built".into())),

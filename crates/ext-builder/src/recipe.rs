@@ -49,7 +49,8 @@ pub(crate) struct Package {
     pub(crate) checks: Checks,
 }
 
-pub(crate) trait Recipe {
+/// Its `Debug` text must tell any two apart that would make different wheels of one source.
+pub(crate) trait Recipe: std::fmt::Debug {
     fn package(&self, survey: &Survey) -> Result<Package>;
 
     /// Whether a wheel that was built with the flags in `label` has all that `package` would.

@@ -92,7 +92,7 @@ pub struct Explanation {
 }
 
 /// GPU targets that the package named, and that were replaced.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rewrite {
     /// The package's targets.
@@ -150,6 +150,8 @@ pub struct Report {
     pub wheel: Option<PathBuf>,
     /// Where it came from, if it was found prebuilt. No unit is counted then.
     pub prebuilt: Option<String>,
+    /// Whether the cache had the finished wheel. The verification is then that of the build which made it.
+    pub reused: bool,
     /// Where its objects came from.
     pub units: UnitCounts,
     /// How many units each Slurm node compiled.
@@ -168,6 +170,8 @@ pub struct Report {
     pub cpu_seconds: f64,
     /// The most memory that the compilers held together on one machine, in bytes.
     pub peak_memory: ByteSize,
+    /// The chart, if one was asked for.
+    pub timings: Option<PathBuf>,
     /// `None` under a dry run.
     pub verification: Option<Verification>,
     /// Whether the wheel was installed in the target environment.

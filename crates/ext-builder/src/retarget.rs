@@ -17,6 +17,7 @@ pub(crate) struct Retargeter {
     pub(crate) archs: Vec<Arch>,
     pub(crate) nvcc_host: PathBuf,
     pub(crate) nvcc_threads: usize,
+    pub(crate) ptx_once: bool,
 }
 
 /// The targets that a command named, and the different ones that it now has.
@@ -35,7 +36,7 @@ impl Retargeter {
         let archs: Vec<_> = self.archs.iter().map(|arch| specialised(arch, &theirs)).collect();
         if compiler == Compiler::Nvcc {
             rest = without_options(&rest, &[HOST_COMPILER_OPTIONS, THREAD_OPTIONS].concat());
-            rest.extend(archs.iter().flat_map(Arch::nvcc_args));
+            rest.extend(if self.ptx_once { from_one_ptx(&archs) } else { nvcc_args(&archs) });
             rest.extend(["-ccbin".into(), text(&self.nvcc_host)]);
             // Otherwise random temporary names end up in the object.
             rest.extend(["--threads".into(), self.nvcc_threads.to_string(), "--objdir-as-tempdir".into()]);
@@ -47,6 +48,23 @@ impl Retargeter {
         let is_same = theirs.iter().collect::<BTreeSet<_>>() == ours.iter().collect();
         (!theirs.is_empty() && !is_same).then_some((theirs, ours))
     }
+}
+
+fn nvcc_args<'a>(archs: impl IntoIterator<Item = &'a Arch>) -> Vec<String> {
+    archs.into_iter().flat_map(Arch::nvcc_args).collect()
+}
+
+/// A target such as `90a` has instructions that no older PTX holds, so it keeps its own.
+fn from_one_ptx(archs: &[Arch]) -> Vec<String> {
+    let name = |arch: &Arch| arch.to_string().trim_end_matches("+PTX").to_owned();
+    let (plain, special): (Vec<_>, Vec<_>) = archs.iter().partition(|arch| !name(arch).ends_with(['a', 'f']));
+    let Some(oldest) = plain.iter().min_by_key(|arch| arch.capability()).filter(|_| plain.len() > 1) else {
+        return nvcc_args(archs);
+    };
+    let ptx = format!("compute_{}", name(oldest));
+    let mut codes: Vec<_> = plain.iter().map(|arch| format!("sm_{}", name(arch))).collect();
+    codes.extend(plain.iter().any(|arch| arch.to_string().ends_with("+PTX")).then(|| ptx.clone()));
+    [vec!["-gencode".into(), format!("arch={ptx},code=[{}]", codes.join(","))], nvcc_args(special)].concat()
 }
 
 /// The targets in option values such as `arch=compute_80,code=[sm_80,compute_80]`, `sm_90` and `gfx90a`.
@@ -76,8 +94,12 @@ mod tests {
     use super::*;
 
     fn apply(compiler: Compiler, arch: &str, flags: &str) -> (String, Option<String>) {
-        let retargeter =
-            Retargeter { archs: vec![arch.parse().unwrap()], nvcc_host: "/g++".into(), nvcc_threads: 1 };
+        let retargeter = Retargeter {
+            archs: vec![arch.parse().unwrap()],
+            nvcc_host: "/g++".into(),
+            nvcc_threads: 1,
+            ptx_once: false,
+        };
         let mut flags = flags.split(' ').map(String::from).collect();
         let change = retargeter.apply(compiler, &mut flags);
         (flags.join(" "), change.map(|(from, to)| format!("{} -> {}", from.join(" "), to.join(" "))))
@@ -96,6 +118,18 @@ mod tests {
         assert_eq!(
             (flags.as_str(), change.unwrap().as_str()),
             ("-O3 --offload-arch=gfx90a", "gfx906 gfx908 -> gfx90a")
+        );
+    }
+
+    #[test]
+    fn one_ptx_serves_every_target_without_a_suffix() {
+        let args = |list: &str| {
+            from_one_ptx(&list.split(' ').map(|arch| arch.parse().unwrap()).collect::<Vec<_>>()).join(" ")
+        };
+        assert_eq!(args("90"), "-gencode arch=compute_90,code=sm_90");
+        assert_eq!(
+            args("100+PTX 80 90a"),
+            "-gencode arch=compute_80,code=[sm_100,sm_80,compute_80] -gencode arch=compute_90a,code=sm_90a"
         );
     }
 

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const SOURCE_ENDINGS: [&str; 8] = ["c", "cc", "cpp", "cxx", "c++", "C", "cu", "hip"];
 pub(crate) const THREAD_OPTIONS: [&str; 2] = ["-t", "--threads"];
+/// An archive with no members, which every linker takes in place of an object.
+pub(crate) const EMPTY_OBJECT: &str = "!<arch>\n";
 /// The options that name the object or the depfile, which we choose ourselves.
 const FILE_OPTIONS: [&str; 7] =
     ["-o", "--output-file", "-MF", "--dependency-output", "-MT", "--dependency-target-name", "-MQ"];
@@ -58,6 +60,25 @@ pub(crate) enum Need {
     Foreseen,
 }
 
+/// A set of files that give the same code when they are compiled as one, and take less time so.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Kin {
+    /// The same for all of them, and the name of the file that includes them.
+    pub(crate) name: String,
+    /// For all of them together.
+    pub(crate) guess: Cost,
+}
+
+/// A header of ours that is read ahead of the source. It leaves the code as it is, so no key holds it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Aid {
+    /// In a folder with nothing of the package's.
+    pub(crate) header: PathBuf,
+    pub(crate) flags: Vec<String>,
+    /// Whether the preprocessor must first show that the header changes only the order of lines.
+    pub(crate) needs_proof: bool,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Unit {
     pub(crate) compiler: Compiler,
@@ -68,14 +89,15 @@ pub(crate) struct Unit {
     pub(crate) variables: BTreeMap<String, String>,
     pub(crate) source: PathBuf,
     pub(crate) output: PathBuf,
-    /// More paths that receive the same object.
-    pub(crate) copies: Vec<PathBuf>,
     pub(crate) dir: PathBuf,
     /// Ours, not the package's, and so left out of every count.
     pub(crate) generated: bool,
     pub(crate) need: Need,
-    /// Stands until the unit has been measured.
+    /// For one GPU target. It stands until the unit has been measured.
     pub(crate) guess: Cost,
+    /// The sets that it belongs to, each within the one before.
+    pub(crate) kin: Vec<Kin>,
+    pub(crate) aid: Option<Aid>,
 }
 
 /// The same for two units of one build that differ only in where their objects go.
@@ -100,11 +122,12 @@ impl Unit {
             variables: BTreeMap::new(),
             source,
             output,
-            copies: Vec::new(),
             dir: dir.to_owned(),
             generated: false,
             need: Need::Required,
             guess: compiler.guess(),
+            kin: Vec::new(),
+            aid: None,
         }
     }
 
@@ -136,7 +159,11 @@ impl Unit {
     pub(crate) fn args(&self) -> Vec<String> {
         let [depfile, source, output] = [&self.depfile(), &self.source, &self.output].map(|path| text(path));
         let files = ["-MD".into(), "-MF".into(), depfile, "-c".into(), source, "-o".into(), output];
-        [&self.flags[..], &files].concat()
+        let aid = self
+            .aid
+            .iter()
+            .flat_map(|aid| [&["-include".into(), text(&aid.header)], &aid.flags[..]].concat());
+        aid.chain(self.flags.iter().cloned()).chain(files).collect()
     }
 
     /// The arguments that print the headers which the depfile lacks: Clang lists only those of its host pass.

@@ -61,6 +61,10 @@ impl WorkDir {
         Ok(work)
     }
 
+    pub(crate) fn dirs(&self) -> [PathBuf; 3] {
+        [self.build.clone(), self.source.with_file_name("").components().collect(), self.temporary.clone()]
+    }
+
     /// The folders that a finished wheel must not depend on.
     pub(crate) fn private_dirs(&self, context: &Context) -> Result<Vec<PathBuf>> {
         let cache = context.cache_dir()?;

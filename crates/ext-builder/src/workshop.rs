@@ -6,8 +6,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use gpurig_host::{ByteSize, Context, Error, Result};
+use toolchain_probe::CompilerFamily;
 
-use crate::cache::{Cache, Roots};
+use crate::cache::{Cache, Roots, Watch};
 use crate::event::OnEvent;
 use crate::executor::nodes::Nodes;
 use crate::executor::{Executor, Fate, Outcome};
@@ -16,9 +17,10 @@ use crate::retarget::Retargeter;
 use crate::settings::Parallelism;
 use crate::setup::{Toolchain, smoke};
 use crate::source::Tree;
+use crate::timings::Timeline;
 use crate::unit::{Compiler, Need, Unit, UnitId};
 use crate::workdir::WorkDir;
-use crate::{BuildOptions, Explanation, Rewrite, UnitCounts};
+use crate::{BuildOptions, Explanation, Rewrite, UnitCounts, standard};
 
 /// What a build has done so far.
 #[derive(Default)]
@@ -29,6 +31,7 @@ pub(crate) struct Accounts {
     pub(crate) by_node: BTreeMap<String, usize>,
     pub(crate) rewrites: Vec<Rewrite>,
     pub(crate) explanations: Vec<Explanation>,
+    pub(crate) timeline: Timeline,
 }
 
 /// The parts of a [`Workshop`] that never change.
@@ -52,6 +55,7 @@ pub(crate) struct Workshop<'a> {
     cache: Cache,
     nodes: Option<RefCell<Nodes>>,
     is_tested: bool,
+    has_raised_standard: bool,
     /// Units that the package will ask for later, each with the hash that its source had.
     foreseen: Vec<(Unit, blake3::Hash)>,
     /// Those that this build compiled, so that they do not count as cached when their turn comes.
@@ -80,14 +84,44 @@ impl<'a> Workshop<'a> {
             on_linking,
             source: tree.top(),
             is_tested: false,
+            has_raised_standard: false,
             foreseen: Vec::new(),
             compiled: HashSet::new(),
         })
     }
 
     /// Gives back any nodes.
-    pub(crate) fn close(self) -> (Accounts, Provenance) {
-        (self.accounts, self.provenance)
+    pub(crate) fn close(self) -> (Accounts, Provenance, Watch) {
+        (self.accounts, self.provenance, self.cache.watch)
+    }
+
+    /// Takes whatever the wheel depends on besides its units.
+    pub(crate) fn watch(&self) -> &Watch {
+        &self.cache.watch
+    }
+
+    /// Watches the inputs of a link that runs in `dir`.
+    pub(crate) fn watch_link(&self, args: &[String], dir: &Path) {
+        match self.toolchain.linker_dirs(self.premises.context.cancel) {
+            Some(searched) => self.watch().add_link(args, dir, &searched),
+            None => self.watch().doubt(),
+        }
+        self.watch().add(self.toolchain.env.which("ld"));
+    }
+
+    /// Gives `units` the C++ standard that torch needs, if theirs is older.
+    pub(crate) fn raise_standard(&mut self, units: &mut [Unit]) {
+        let Some(torch) = &self.toolchain.target.torch else { return };
+        for unit in units {
+            if let Some(had) = standard::raise(unit, torch)
+                && !std::mem::replace(&mut self.has_raised_standard, true)
+            {
+                let (version, name) = (&torch.version, unit.name());
+                let text =
+                    format!("torch {version} needs C++20, so the package's {had} is raised, first in {name}");
+                self.premises.context.notice(text);
+            }
+        }
     }
 
     /// Only the first call does anything.
@@ -101,9 +135,12 @@ impl<'a> Workshop<'a> {
     /// Gives a compiler's `flags` our targets, and reports what the package had named for the file `unit`, if any.
     pub(crate) fn retarget(&mut self, compiler: Compiler, flags: &mut Vec<String>, unit: Option<String>) {
         let Toolchain { archs, compilers, .. } = &self.toolchain;
-        let nvcc_threads = self.premises.parallelism.nvcc_threads;
-        let retargeter =
-            Retargeter { archs: archs.clone(), nvcc_host: compilers.nvcc_host.path.clone(), nvcc_threads };
+        let retargeter = Retargeter {
+            archs: archs.clone(),
+            nvcc_host: compilers.nvcc_host.path.clone(),
+            nvcc_threads: self.premises.parallelism.nvcc_threads,
+            ptx_once: self.premises.options.ptx_once,
+        };
         let Some(((from, to), unit)) = retargeter.apply(compiler, flags).zip(unit) else { return };
         match self.accounts.rewrites.iter_mut().find(|known| known.from == from && known.to == to) {
             Some(known) if known.units.contains(&unit) => {}
@@ -155,8 +192,7 @@ impl<'a> Workshop<'a> {
             if let Some(hash) =
                 source_hash(unit).filter(|_| self.foreseen.iter().all(|(known, _)| known.id() != unit.id()))
             {
-                self.foreseen
-                    .push((Unit { output, copies: Vec::new(), need: Need::Foreseen, ..unit.clone() }, hash));
+                self.foreseen.push((Unit { output, need: Need::Foreseen, ..unit.clone() }, hash));
             }
         }
     }
@@ -173,13 +209,7 @@ impl<'a> Workshop<'a> {
         // A file that the build generates may not be written yet.
         let is_ready = |(unit, hash): &&(Unit, _)| unit.dir.is_dir() && source_hash(unit) == Some(*hash);
         let ahead = self.foreseen.iter().filter(is_ready).map(|(unit, _)| unit);
-        let mut batch: Vec<_> = units.iter().chain(ahead).cloned().collect();
-        let threads = self.premises.parallelism.nvcc_threads;
-        for unit in batch.iter_mut().filter(|unit| unit.compiler != Compiler::Host) {
-            let threads = if unit.compiler == Compiler::Nvcc { threads } else { 1 };
-            unit.guess.seconds *= self.toolchain.archs.len().div_ceil(threads) as f64;
-            unit.guess.memory = unit.guess.memory.scaled(threads as f64);
-        }
+        let batch: Vec<_> = units.iter().chain(ahead).cloned().collect();
         let outcome = self.executor(overhead, true).run(&batch)?;
         let failure = |fate: &Fate| if let Fate::Failed(error) = fate { Some(error.clone()) } else { None };
         let failures = outcome.fates[..units.len()].iter().map(failure).collect();
@@ -208,10 +238,12 @@ impl<'a> Workshop<'a> {
             .into_iter()
             .for_each(|(node, count)| *self.accounts.by_node.entry(node).or_default() += count);
         self.accounts.explanations.extend(outcome.explanations);
+        self.accounts.timeline.append(outcome.timeline);
     }
 
     fn executor(&self, overhead: ByteSize, may_explain: bool) -> Executor<'_> {
         let Premises { options, parallelism, work, context, on_event } = &self.premises;
+        let cxx = &self.toolchain.compilers.cxx;
         Executor {
             cache: &self.cache,
             env: &self.toolchain.env,
@@ -221,6 +253,7 @@ impl<'a> Workshop<'a> {
             memory: options.memory,
             overhead,
             explain: may_explain && options.explain,
+            precompiler: (cxx.family == CompilerFamily::Gcc).then_some(&cxx.path),
             cancel: context.cancel,
             on_event: *on_event,
         }

@@ -1,5 +1,6 @@
 """Call one PEP 517 hook of the project in the working folder. The argument is a job, as JSON."""
 
+import contextlib
 import email
 import functools
 import importlib
@@ -8,6 +9,7 @@ import itertools
 import json
 import os
 import shlex
+import shutil
 import sys
 import sysconfig
 import tempfile
@@ -16,7 +18,16 @@ import urllib.parse
 from email.message import Message
 from typing import Any
 
+COMPILE_VARIABLES = ["CC", "CXX", "CFLAGS", "CPPFLAGS"]
 LINK_VARIABLES = ["LDSHARED", "LDCXXSHARED", "BLDSHARED", "LDFLAGS"]
+
+
+def escape_spaces(folders: "list[str]") -> None:
+    """An interpreter from conda names its own folder in its flags, without quotes."""
+    settings = sysconfig.get_config_vars()
+    for folder, name in itertools.product(sorted(folders, reverse=True), [*COMPILE_VARIABLES, *LINK_VARIABLES]):
+        if settings.get(name) and not {"'", '"'} & set(settings[name]):
+            settings[name] = settings[name].replace(folder, folder.replace(" ", "\\ "))
 
 
 def drop_private_rpaths(private: "list[str]") -> None:
@@ -67,6 +78,53 @@ class TargetGpu:
         return either
 
 
+class Reads:
+    """Notes the files, folders and programs that the build looks at."""
+
+    def __init__(self) -> None:
+        self.files: set[str] = set()
+        self.listings: set[str] = set()
+        self.programs: set[str] = set()
+        sys.addaudithook(self.hear)
+        real_stat = os.stat
+
+        # No audit event tells of `os.path.exists`.
+        @functools.wraps(real_stat)
+        def stat(path: Any, *args: Any, **keywords: Any) -> Any:
+            self.note(self.files, path)
+            return real_stat(path, *args, **keywords)
+
+        for abilities in [os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks]:
+            abilities.add(stat)
+        vars(os)["stat"] = stat
+
+    def hear(self, event: str, arguments: "tuple[Any, ...]") -> None:
+        if event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            self.note(self.files, arguments[0])
+        elif event in ("os.listdir", "os.scandir"):
+            self.note(self.listings, arguments[0])
+        elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn"):
+            program = os.fsdecode(arguments[0])
+            self.programs.add(shutil.which(program) or program)
+        elif event in ("os.system", "os.fork", "socket.connect"):
+            self.programs.add("")
+
+    @staticmethod
+    def note(paths: "set[str]", path: Any) -> None:
+        # The working folder may have been removed.
+        with contextlib.suppress(OSError):
+            if isinstance(path, (str, bytes, os.PathLike)):
+                paths.add(os.path.abspath(os.fsdecode(path)))
+
+    def save(self, file: str) -> None:
+        # Bytecode is read in place of the sources, and comes and goes.
+        sources = [vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is type(os)]
+        files = {path for path in [*self.files, *sources] if isinstance(path, str) and not path.endswith(".pyc")}
+        record = {"files": list(files), "listings": list(self.listings), "programs": list(self.programs)}
+        with open(file, "w") as output:
+            json.dump(record, output)
+
+
 def run_requirements(backend: Any) -> "list[str]":
     if not hasattr(backend, "prepare_metadata_for_build_wheel"):
         return []
@@ -76,6 +134,8 @@ def run_requirements(backend: Any) -> "list[str]":
 
 
 def main(job: Any) -> None:
+    reads = Reads()
+    escape_spaces([sys.base_prefix, *job["private"]])
     drop_private_rpaths(job["private"])
     sys.addaudithook(refuse_wheel_downloads)
     sys.meta_path.insert(0, TargetGpu(job))
@@ -85,9 +145,11 @@ def main(job: Any) -> None:
     sys.path[:1] = [os.path.abspath(folder) for folder in job["system"]["backend_path"]]
     module, _, attributes = job["system"]["backend"].partition(":")
     backend = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module.strip()))
-    if job["hook"] == "wheel":
+    if job["hook"] in ("wheel", "stored wheel"):
         os.makedirs(job["out"], exist_ok=True)
-        backend.build_wheel(job["out"])
+        settings = [{"--build-option": ["--compression=stored"]}] if job["hook"] == "stored wheel" else []
+        backend.build_wheel(job["out"], *settings)
+        reads.save(job["reads"])
         return
     is_for_run_time = job["hook"] == "metadata"
     listed = run_requirements(backend) if is_for_run_time else getattr(backend, "get_requires_for_build_wheel", list)()

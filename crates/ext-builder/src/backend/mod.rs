@@ -8,6 +8,7 @@
 mod command_line;
 mod ninja_file;
 pub(crate) mod pep517;
+mod reads;
 mod run;
 mod stand_ins;
 
@@ -36,6 +37,11 @@ pub(crate) struct Job<'a> {
 pub(crate) trait Habits {
     /// Whether they come in one batch, with stand-in targets that the recipe chose. There is no rehearsal then.
     fn is_foreknown(&self) -> bool {
+        false
+    }
+
+    /// Whether its setuptools may leave the compressing of the wheel to us, who are quicker at it.
+    fn takes_stock_options(&self) -> bool {
         false
     }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 use gpurig_host::{Command, Environment, Error, ErrorKind, IoContext, Result, fs};
 use serde::Serialize;
 
-use super::{Habits, Job, StandIns, drive};
+use super::{Habits, Job, StandIns, drive, reads};
 use crate::source::Tree;
 use crate::workshop::Workshop;
 
+const READS: &str = "backend/reads.json";
 const DEADLINE: Duration = Duration::from_secs(3600);
 
 /// The `[build-system]` of a `pyproject.toml`.
@@ -77,11 +78,13 @@ impl BuildSystem {
         };
         let name =
             if self.is_setuptools() { "the package's setup.py" } else { "the package's build backend" };
-        let command = self.command("wheel", &out, &stand_ins.env, tree, shop)?;
+        let hook = if habits.takes_stock_options() { "stored wheel" } else { "wheel" };
+        let command = self.command(hook, &out, &stand_ins.env, tree, shop)?;
         drive(&Job { name, command, stand_ins: &stand_ins, reset: &reset, has_gpu_code, habits }, shop)?;
         if shop.premises.options.dry_run {
             return Ok(None);
         }
+        reads::watch(&work.build.join(READS), &work.build.join("backend"), tree.top(), shop.watch());
         let wheel = fs::list(&out).into_iter().find(|path| fs::name(path).ends_with(".whl"));
         let none = || {
             Error::new(ErrorKind::Program, format!("{name} made no wheel"))
@@ -105,6 +108,7 @@ impl BuildSystem {
             "hook": hook,
             "out": out,
             "source": tree.top(),
+            "reads": work.build.join(READS),
             "private": work.private_dirs(&shop.premises.context)?,
             "has_gpu": !toolchain.archs.is_empty(),
             "capability": capability.map(|capability| [capability.major, capability.minor]),

@@ -114,6 +114,7 @@ impl<'a> Run<'a> {
                         .try_for_each(|(path, unit)| fs::write(path, rule(unit, &call.dir)))?;
                     let start = batch.len();
                     batch.extend(self.job.habits.rewrite(units)?);
+                    shop.raise_standard(&mut batch[start..]);
                     waiting.push((call, start..batch.len()));
                 }
             }
@@ -144,8 +145,7 @@ impl<'a> Run<'a> {
         let asks = self.mode == Mode::FromCache || shop.premises.options.dry_run;
         if !(asks && shop.fetch(batch)?) {
             self.mode = Mode::Rehearsal;
-            let mut outputs = batch.iter().flat_map(|unit| unit.copies.iter().chain([&unit.output]));
-            outputs.try_for_each(|path| self.leave_placeholder(path))?;
+            batch.iter().try_for_each(|unit| self.leave_placeholder(&unit.output))?;
         }
         Ok(Vec::new())
     }
@@ -186,6 +186,7 @@ impl<'a> Run<'a> {
             }
             return Ok(Demand::Units { units, depfile: None });
         }
+        shop.watch().doubt();
         let (target, context) = (&shop.toolchain.target, &shop.premises.context);
         let ninja = match shop.toolchain.env.which("ninja").or(target
             .facts
@@ -241,6 +242,12 @@ impl<'a> Run<'a> {
                 ..0,
                 [format!("-I{}/include", prefix.display()), format!("-L{}/lib", prefix.display())],
             );
+        }
+        match line.output {
+            // Its headers are listed nowhere.
+            _ if !line.sources.is_empty() => shop.watch().doubt(),
+            Some(_) => shop.watch_link(&args, &call.dir),
+            None => {}
         }
         args.insert(0, text(&call.program));
         let variables = self.job.stand_ins.real_variables.clone();

@@ -40,14 +40,14 @@ impl Cache {
         Ok(self.store.set_record(&self.file_key(unit), &key.hash, &record)?)
     }
 
-    /// For a unit that was not found.
-    pub(crate) fn explain(&self, unit: &Unit, key: &Result<CommandKey, Uncacheable>) -> String {
+    /// For a unit that was not found. `None` if its file was never compiled.
+    pub(crate) fn explain(&self, unit: &Unit, key: &Result<CommandKey, Uncacheable>) -> Option<String> {
         let key = match key {
             Ok(key) => key,
-            Err(Uncacheable(reason)) => return format!("it cannot be cached: {reason}"),
+            Err(Uncacheable(reason)) => return Some(format!("it cannot be cached: {reason}")),
         };
         if let Some(same_command) = self.store.record(&key.hash) {
-            return self.changed_input(key, &same_command);
+            return Some(self.changed_input(key, &same_command));
         }
         let differences = |record: Record| {
             let flags = flag_changes(&record.flags, &key.identity.flags);
@@ -58,13 +58,12 @@ impl Cache {
             .commands_of(&self.file_key(unit))
             .into_iter()
             .filter_map(|hash| self.store.record(&hash));
-        match records.map(differences).min() {
-            None => "the cache has no earlier compile of it".into(),
-            Some((0, true, _)) => "the file changed".into(),
-            Some((0, false, _)) => "the compiler changed, or a variable that it reads".into(),
-            Some((_, true, flags)) => format!("the file changed, and its flags: {}", some_of(&flags)),
-            Some((_, false, flags)) => format!("its flags changed: {}", some_of(&flags)),
-        }
+        Some(match records.map(differences).min()? {
+            (0, true, _) => "the file changed".into(),
+            (0, false, _) => "the compiler changed, or a variable that it reads".into(),
+            (_, true, flags) => format!("the file changed, and its flags: {}", some_of(&flags)),
+            (_, false, flags) => format!("its flags changed: {}", some_of(&flags)),
+        })
     }
 
     fn changed_input(&self, key: &CommandKey, record: &Record) -> String {

@@ -26,6 +26,11 @@ static HEADER_NAME: LazyLock<Regex> = LazyLock::new(|| {
 });
 static VOLATILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b__(?:DATE|TIME|TIMESTAMP)__\b|\.incbin\b"));
 
+static TARGET_LIST: LazyLock<Regex> = LazyLock::new(|| pattern(TARGET_LIST_MACRO));
+
+/// The only way for one target's code to depend on which others are built.
+pub(crate) const TARGET_LIST_MACRO: &str = "__CUDA_ARCH_LIST__";
+
 fn pattern(text: &str) -> Regex {
     regex::bytes::RegexBuilder::new(text).unicode(false).build().expect("the patterns above are valid")
 }
@@ -62,6 +67,7 @@ struct Scan {
     /// Each mentioned header, and whether it is also looked for beside this file.
     names: Vec<(String, bool)>,
     has_computed_include: bool,
+    names_target_list: bool,
     volatile: Option<String>,
 }
 
@@ -73,6 +79,8 @@ pub(super) struct Fingerprint {
     pub(super) contents: Vec<blake3::Hash>,
     /// Why the same files may give another object next time.
     pub(super) volatile: Option<String>,
+    /// Whether a file that was read mentions [`TARGET_LIST_MACRO`].
+    pub(super) names_target_list: bool,
 }
 
 /// A view of the file system that reads each file once. Make a new one to see changes.
@@ -146,7 +154,13 @@ impl Snapshot {
             newest,
             contents: scans.iter().map(|scan| scan.hash).collect(),
             volatile: scans.iter().find_map(|scan| scan.volatile.clone()),
+            names_target_list: scans.iter().any(|scan| scan.names_target_list),
         })
+    }
+
+    /// Every file that was read or looked for.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.scans.keys().map(PathBuf::as_path).chain(self.stats.keys().map(Path::new))
     }
 
     /// GCC reads `x.h.gch` in place of the first header, and lists neither.
@@ -191,6 +205,7 @@ impl Snapshot {
             hash: blake3::hash(&bytes),
             names: Vec::new(),
             has_computed_include: false,
+            names_target_list: TARGET_LIST.is_match(&bytes),
             volatile,
         };
         for found in HEADER_NAME.find_iter(&bytes) {

@@ -2,15 +2,15 @@
 
 /// Each field is prefixed with its length, so that no two sequences hash alike.
 #[derive(Clone, Default)]
-pub(super) struct KeyHasher(blake3::Hasher);
+pub(crate) struct KeyHasher(blake3::Hasher);
 
 impl KeyHasher {
-    pub(super) fn field(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+    pub(crate) fn field(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         self.0.update(&(bytes.as_ref().len() as u64).to_le_bytes()).update(bytes.as_ref());
         self
     }
 
-    pub(super) fn finish(&self) -> String {
+    pub(crate) fn finish(&self) -> String {
         self.0.finalize().to_hex().to_string()
     }
 }

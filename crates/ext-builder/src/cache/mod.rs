@@ -13,22 +13,25 @@ mod roots;
 mod store;
 mod transfer;
 mod upkeep;
+mod watch;
+mod wheels;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
 use compiler::{Identity, Inspector};
 use gpurig_host::{CancelToken, Environment, IoContext};
 use inputs::Snapshot;
-pub(crate) use inputs::{ChangeTime, change_time};
-use key::KeyHasher;
-pub(crate) use key::Uncacheable;
+pub(crate) use inputs::{ChangeTime, TARGET_LIST_MACRO, change_time};
+pub(crate) use key::{KeyHasher, Uncacheable};
 pub(crate) use roots::Roots;
 use store::Store;
 pub use transfer::{Transferred, export, import};
 pub use upkeep::{Info, Limits, Part, Pruned, info, prune};
+pub(crate) use watch::Watch;
+pub(crate) use wheels::{Finished, Shelf};
 
 use crate::unit::{Cost, Unit};
 
@@ -39,6 +42,38 @@ pub(crate) struct Cache {
     package: String,
     /// Goes into the fingerprint of an object that is good for this build only.
     build: String,
+    /// What the objects that were taken or stored so far depend on.
+    pub(crate) watch: Watch,
+}
+
+/// A cached object.
+pub(crate) struct Found {
+    pub(crate) object: Vec<u8>,
+    /// See [`Cache::names_target_list`].
+    pub(crate) names_target_list: bool,
+}
+
+/// Looks units up. It reads each header once, so use it for one pass only.
+pub(crate) struct Finder<'a> {
+    cache: &'a Cache,
+    snapshot: Snapshot,
+}
+
+impl Finder<'_> {
+    pub(crate) fn find(&mut self, unit: &Unit, key: &CommandKey) -> Option<Found> {
+        let Self { cache, snapshot } = self;
+        cache.store.input_lists(&key.hash).find_map(|inputs| {
+            let fingerprint = cache.fingerprint(snapshot, &inputs, unit, key).ok()?;
+            let object = cache.store.object(&key.hash, &fingerprint.hash)?;
+            Some(Found { object, names_target_list: fingerprint.names_target_list })
+        })
+    }
+}
+
+impl Drop for Finder<'_> {
+    fn drop(&mut self) {
+        self.cache.watch.add(self.snapshot.paths());
+    }
 }
 
 /// Everything about a unit but the headers that it reads.
@@ -52,13 +87,19 @@ pub(crate) struct CommandKey {
 impl Cache {
     pub(crate) fn new(dir: &Path, roots: Roots, package: &str) -> Self {
         let build = format!("{} {:?} {roots:?}", std::process::id(), SystemTime::now());
-        Self { store: Store { dir: dir.to_owned() }, roots, package: package.into(), build }
+        Self {
+            store: Store { dir: dir.to_owned() },
+            roots,
+            package: package.into(),
+            build,
+            watch: Watch::default(),
+        }
     }
 
     /// The key of each unit. `scratch` is a folder under one of the roots.
-    pub(crate) fn keys(
+    pub(crate) fn keys<'u>(
         &self,
-        units: &[Unit],
+        units: impl IntoIterator<Item = &'u Unit>,
         env: &Environment,
         scratch: &Path,
         cancel: &CancelToken,
@@ -81,18 +122,18 @@ impl Cache {
                 Ok(CommandKey { hash, identity, source: blake3::hash(&source).to_string() })
             }));
         }
+        self.watch.add(inspector.programs.keys());
         keys
     }
 
-    /// A function from a unit to its cached object. It reads each header once, so use it for one pass only.
-    pub(crate) fn finder(&self) -> impl FnMut(&Unit, &CommandKey) -> Option<Vec<u8>> {
-        let mut snapshot = Snapshot::default();
-        move |unit, key| {
-            self.store.input_lists(&key.hash).find_map(|inputs| {
-                let fingerprint = self.fingerprint(&mut snapshot, &inputs, unit, key).ok()?;
-                self.store.object(&key.hash, &fingerprint.hash)
-            })
-        }
+    pub(crate) fn finder(&self) -> Finder<'_> {
+        Finder { cache: self, snapshot: Snapshot::default() }
+    }
+
+    /// Whether a file in the depfile of `unit` could make its code depend on the other GPU targets. In doubt, one does.
+    pub(crate) fn names_target_list(&self, unit: &Unit, key: &CommandKey) -> bool {
+        let fingerprint = |inputs: Vec<_>| self.fingerprint(&mut Snapshot::default(), &inputs, unit, key);
+        self.inputs(unit).and_then(fingerprint).map_or(true, |fingerprint| fingerprint.names_target_list)
     }
 
     /// A hash of what the finished compile of `unit` read, as this machine sees those files.
@@ -103,8 +144,9 @@ impl Cache {
 
     /// Stores the object of a compile that began at `started`.
     pub(crate) fn add(&self, unit: &Unit, key: &CommandKey, started: ChangeTime) -> Result<(), Uncacheable> {
-        let inputs = self.inputs(unit)?;
-        let fingerprint = self.fingerprint(&mut Snapshot::default(), &inputs, unit, key)?;
+        let (inputs, mut snapshot) = (self.inputs(unit)?, Snapshot::default());
+        let fingerprint = self.fingerprint(&mut snapshot, &inputs, unit, key)?;
+        self.watch.add(snapshot.paths());
         if let Some((_, file)) = fingerprint.newest.as_ref().filter(|(changed, _)| *changed > started) {
             return Err(Uncacheable(format!("{} changed while it was being compiled", file.display())));
         }
@@ -132,7 +174,10 @@ impl Cache {
         let files = depfile::prerequisites(&rule).filter(|files| !files.is_empty());
         let files =
             files.ok_or_else(|| Uncacheable("the compiler did not list the files that it read".into()))?;
-        Ok(files.iter().map(|file| self.roots.portable(&unit.dir.join(file))).collect())
+        let is_aid =
+            |file: &PathBuf| unit.aid.as_ref().is_some_and(|aid| file.parent() == aid.header.parent());
+        let files = files.iter().map(|file| unit.dir.join(file)).filter(|file| !is_aid(file));
+        Ok(files.map(|file| self.roots.portable(&file)).collect())
     }
 
     fn fingerprint(
@@ -148,6 +193,7 @@ impl Cache {
         hasher.field(inputs.join("\n")).field(&fingerprint.hash);
         if fingerprint.volatile.is_some() {
             hasher.field(&self.build);
+            self.watch.doubt();
         }
         fingerprint.hash = hasher.finish();
         Ok(fingerprint)

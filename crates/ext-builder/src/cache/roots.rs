@@ -21,7 +21,7 @@ impl Roots {
     }
 
     /// `text` with each folder replaced by its placeholder.
-    pub(super) fn hide(&self, text: &str) -> String {
+    pub(crate) fn hide(&self, text: &str) -> String {
         let is_name_char = |c: char| c.is_alphanumeric() || "._-+".contains(c);
         self.places.iter().fold(text.to_owned(), |text, (placeholder, dir)| {
             let mut pieces = text.split(dir.as_str());

@@ -37,14 +37,7 @@ impl Store {
     pub(super) fn object(&self, command: &str, fingerprint: &str) -> Option<Vec<u8>> {
         let path = self.objects(command).join(format!("{fingerprint}.o"));
         let object = read_sealed(&path)?;
-        // Pruning goes by the last use. Unlike a chosen time, the present may be set by anyone who can write the file.
-        let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
-        let _ = rustix::fs::utimensat(
-            CWD,
-            &path,
-            &Timestamps { last_access: now, last_modification: now },
-            AtFlags::empty(),
-        );
+        mark_used(&path);
         Some(object)
     }
 
@@ -95,6 +88,13 @@ impl Store {
     fn costs(&self, command: &str) -> PathBuf {
         self.dir.join(COSTS).join(command)
     }
+}
+
+/// Pruning goes by the last use. Unlike a chosen time, the present may be set by anyone who can write the file.
+pub(super) fn mark_used(path: &Path) {
+    let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+    let times = Timestamps { last_access: now, last_modification: now };
+    let _ = rustix::fs::utimensat(CWD, path, &times, AtFlags::empty());
 }
 
 /// Tried twice, since pruning may remove the folder between its making and the file's.

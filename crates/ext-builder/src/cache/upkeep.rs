@@ -10,6 +10,7 @@ use gpurig_host::{ByteSize, CancelToken, Context, Environment, IoContext, Result
 use serde::Serialize;
 
 use super::store::{COSTS, FILES, OBJECTS};
+use super::wheels::WHEELS;
 
 /// No write takes this long, so a partial file of this age is a killed build's.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
@@ -44,9 +45,9 @@ pub struct Part {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The most room for objects. Those that were used last stay.
+    /// The most room for objects. Those that were used last stay, and finished wheels get what room is left.
     pub size: Option<ByteSize>,
-    /// Objects that were not used for this long go, and so do logs of this age.
+    /// Objects that were not used for this long go, and so do wheels and logs.
     pub age: Option<Duration>,
     /// Count, and remove nothing.
     pub dry_run: bool,
@@ -113,6 +114,7 @@ pub fn prune(limits: &Limits, env: &Environment, cancel: &CancelToken) -> Result
         }
     }
     if !limits.dry_run {
+        prune_wheels(&dir, limits.size.map(|limit| limit - pruned.kept_bytes), is_old)?;
         fs::list(&dir.join("logs-v1"))
             .iter()
             .filter(|log| is_old(age(log)))
@@ -120,6 +122,22 @@ pub fn prune(limits: &Limits, env: &Environment, cancel: &CancelToken) -> Result
         remove_orphans(&dir)?;
     }
     Ok(pruned)
+}
+
+/// Wheels get the `room` that objects leave, since they are made again in seconds.
+fn prune_wheels(cache: &Path, room: Option<ByteSize>, is_old: impl Fn(Duration) -> bool) -> Result<()> {
+    let mut wheels = fs::list(&cache.join(WHEELS));
+    wheels.retain(|path| path.extension().is_some_and(|end| end == "wheel"));
+    wheels.sort_by_cached_key(|wheel| age(wheel));
+    let mut newer = ByteSize(0);
+    for wheel in wheels {
+        let files = [wheel.with_extension("entry"), wheel];
+        newer = newer + files.iter().map(|file| ByteSize(file.metadata().map_or(0, |file| file.len()))).sum();
+        if is_old(age(&files[1])) || room.is_some_and(|room| newer > room) {
+            files.iter().try_for_each(|file| remove(file))?;
+        }
+    }
+    Ok(())
 }
 
 struct Object {

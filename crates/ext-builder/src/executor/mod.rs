@@ -1,27 +1,34 @@
 //! Compiles a batch of units: from the cache where it can, and otherwise on every core that memory allows.
 //! It knows no package by name.
 
+mod bundle;
+mod fatbin;
+mod merging;
 pub(crate) mod nodes;
+mod precompiled;
 mod run;
 mod scheduler;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod worker;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gpurig_host::{ByteSize, CancelToken, Environment, Error, Result, fs};
+use bundle::Bundle;
+use gpurig_host::{ByteSize, CancelToken, Environment, Error, Result};
 use nodes::Nodes;
 use run::Run;
-use worker::LocalWorker;
 pub(crate) use worker::Room;
+use worker::{LocalWorker, Worker};
 
-use crate::cache::{Cache, ChangeTime, CommandKey, Uncacheable};
+use crate::cache::Cache;
 use crate::event::{Event, OnEvent};
-use crate::report::{Explanation, UnitCounts};
+use crate::report::Explanation;
+use crate::timings::Timeline;
 use crate::unit::{Need, Unit};
 
 pub(crate) struct Executor<'a> {
@@ -39,6 +46,8 @@ pub(crate) struct Executor<'a> {
     pub(crate) overhead: ByteSize,
     /// Whether to work out why each miss is one.
     pub(crate) explain: bool,
+    /// The compiler that can precompile a header, if one can.
+    pub(crate) precompiler: Option<&'a Path>,
     pub(crate) cancel: &'a CancelToken,
     pub(crate) on_event: &'a OnEvent<'a>,
 }
@@ -64,68 +73,98 @@ pub(crate) struct Outcome {
     pub(crate) peak_memory: ByteSize,
     /// How many units each Slurm node compiled.
     pub(crate) by_node: BTreeMap<String, usize>,
+    pub(crate) timeline: Timeline,
 }
 
-/// A unit that the cache lacks.
-struct Miss<'a> {
-    /// Its place in the batch.
-    index: usize,
-    unit: &'a Unit,
-    key: Result<CommandKey, Uncacheable>,
-    started: ChangeTime,
+/// The ways to save work that are still open. One that fails is closed, and the rest of the batch goes without.
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Shortcuts {
+    merge: bool,
+    split: bool,
 }
 
 impl Executor<'_> {
     /// Takes from the cache what it has, and compiles nothing.
     pub(crate) fn fetch(&self, units: &[Unit]) -> Result<Outcome> {
-        Ok(self.restore(units)?.0)
+        let mut outcome = Outcome { fates: vec![Fate::Absent; units.len()], ..Outcome::default() };
+        let lacking = self.restore(units, &mut outcome)?;
+        self.explain(units, &lacking, &mut outcome);
+        Ok(outcome)
     }
 
     /// Leaves every unit's object at its output path. Whatever is finished stays cached, also after an error.
     pub(crate) fn run(&self, units: &[Unit]) -> Result<Outcome> {
-        let (outcome, misses) = self.restore(units)?;
-        let mut counts = UnitCounts::default();
-        let hits = units.iter().zip(&outcome.fates).filter(|(_, fate)| matches!(fate, Fate::Cached));
-        hits.filter(|(unit, _)| !unit.generated).for_each(|_| counts.add(true));
-        misses.iter().filter(|miss| !miss.unit.generated).for_each(|_| counts.add(false));
-        // A build system that only asks what the compiler can do is not kept waiting in a queue.
-        let is_trial = matches!(&misses[..], [only] if only.unit.need == Need::Tolerated);
-        match self.nodes.filter(|_| !misses.is_empty() && !is_trial) {
-            Some(nodes) => Run::to_end(self, nodes.borrow_mut().begin_batch(self)?, misses, counts, outcome),
-            None => {
-                let Self { env, jobs, memory: cap, overhead, .. } = *self;
-                let worker = LocalWorker { env, jobs, cap, overhead, children: BTreeMap::new() };
-                Run::to_end(self, worker, misses, counts, outcome)
+        let mut outcome = Outcome { fates: vec![Fate::Absent; units.len()], ..Outcome::default() };
+        let mut lacking = self.restore(units, &mut outcome)?;
+        self.explain(units, &lacking, &mut outcome);
+        let mut shortcuts = Shortcuts { merge: true, split: true };
+        while !lacking.is_empty() {
+            let before = shortcuts;
+            // A build system that only asks what the compiler can do is not kept waiting in a queue.
+            let is_trial = matches!(&lacking[..], [only] if only.whole.unit.need == Need::Tolerated);
+            match self.nodes.filter(|_| !is_trial) {
+                Some(nodes) => self.compile(
+                    nodes.borrow_mut().begin_batch(self)?,
+                    units,
+                    lacking,
+                    &mut shortcuts,
+                    &mut outcome,
+                )?,
+                None => {
+                    let Self { env, jobs, memory: cap, overhead, .. } = *self;
+                    let worker = LocalWorker { env, jobs, cap, overhead, children: BTreeMap::new() };
+                    self.compile(worker, units, lacking, &mut shortcuts, &mut outcome)?
+                }
             }
+            lacking = if shortcuts == before { Vec::new() } else { self.restore(units, &mut outcome)? };
+        }
+        Ok(outcome)
+    }
+
+    /// Delivers what the cache has of the units that are still absent, and returns the rest.
+    fn restore(&self, units: &[Unit], outcome: &mut Outcome) -> Result<Vec<Bundle>> {
+        let absent = (0..units.len()).filter(|&file| matches!(outcome.fates[file], Fate::Absent));
+        let mut lacking = Vec::new();
+        for bundle in bundle::look_up(self, units, absent.collect())? {
+            match bundle.cached_object() {
+                Some(object) => {
+                    bundle.deliver(Some(&object), units)?;
+                    bundle.files.iter().for_each(|&file| outcome.fates[file] = Fate::Cached);
+                }
+                // Its object could not be found again.
+                None if bundle.whole.unit.need == Need::Foreseen && bundle.whole.key.is_err() => {}
+                None => lacking.push(bundle),
+            }
+        }
+        Ok(lacking)
+    }
+
+    fn explain(&self, units: &[Unit], lacking: &[Bundle], outcome: &mut Outcome) {
+        let mut reasons: Vec<_> =
+            lacking.iter().filter(|_| self.explain).flat_map(|bundle| bundle.explain(self.cache)).collect();
+        reasons.sort();
+        for (file, reason) in reasons.into_iter().filter(|&(file, _)| !units[file].generated) {
+            let explanation = Explanation { unit: units[file].name(), reason };
+            (self.on_event)(Event::Explained(explanation.clone()));
+            outcome.explanations.push(explanation);
         }
     }
 
-    fn restore<'u>(&self, units: &'u [Unit]) -> Result<(Outcome, Vec<Miss<'u>>)> {
-        let (mut outcome, mut misses) = (Outcome::default(), Vec::new());
-        let mut find = self.cache.finder();
-        let keys = self.cache.keys(units, self.env, &self.scratch, self.cancel);
-        for (index, (unit, key)) in units.iter().zip(keys).enumerate() {
-            self.cancel.check()?;
-            let object = key.as_ref().ok().and_then(|key| find(unit, key));
-            outcome.fates.push(if object.is_some() { Fate::Cached } else { Fate::Absent });
-            match (object, unit.need) {
-                (Some(_), Need::Foreseen) => {}
-                (Some(object), _) => {
-                    unit.copies.iter().chain([&unit.output]).try_for_each(|path| fs::write(path, &object))?
-                }
-                // Its object could not be found again.
-                (None, Need::Foreseen) if key.is_err() => {}
-                (None, _) => {
-                    if self.explain && !unit.generated {
-                        let explanation =
-                            Explanation { unit: unit.name(), reason: self.cache.explain(unit, &key) };
-                        (self.on_event)(Event::Explained(explanation.clone()));
-                        outcome.explanations.push(explanation);
-                    }
-                    misses.push(Miss { index, unit, key, started: ChangeTime::default() });
-                }
-            }
-        }
-        Ok((outcome, misses))
+    fn compile(
+        &self,
+        worker: impl Worker,
+        units: &[Unit],
+        mut lacking: Vec<Bundle>,
+        shortcuts: &mut Shortcuts,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        targets::settle(self, &mut lacking, shortcuts.split);
+        let rooms: Vec<_> =
+            (0..worker.slots().len()).map(|place| worker.room(place, ByteSize(0)).bytes).collect();
+        let bundles = match shortcuts.merge {
+            true => merging::choose(lacking, &worker.slots(), &rooms),
+            false => lacking.into_iter().flat_map(Bundle::into_files).collect(),
+        };
+        Run::to_end(self, worker, units, &bundles, shortcuts, outcome)
     }
 }

@@ -1,67 +1,113 @@
 //! Driving the scheduler and a worker until every unit that the cache lacked has ended.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use gpurig_host::{ByteSize, Error, ErrorKind, IoContext, Result};
+use gpurig_host::{ByteSize, Error, ErrorKind, Result};
 
+use super::bundle::{Bundle, Piece};
 use super::scheduler::{AfterKill, Job, Scheduler};
 use super::worker::{Ending, News, Room, Worker};
-use super::{Executor, Fate, Miss, Outcome};
-use crate::cache::Uncacheable;
+use super::{Executor, Fate, Outcome, Shortcuts, precompiled};
+use crate::cache::{ChangeTime, Uncacheable};
 use crate::diagnose;
 use crate::event::{Event, Progress};
-use crate::report::UnitCounts;
-use crate::unit::{Need, Unit};
+use crate::timings::Span;
+use crate::unit::{Aid, Cost, Need, Unit};
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 
-/// The state of one [`Executor::run`]. Jobs are numbered by their place in `misses`.
+/// One compile.
+struct Task<'a> {
+    name: String,
+    unit: Unit,
+    goal: Goal<'a>,
+    started: ChangeTime,
+    /// Whether it has been given a precompiled header.
+    is_aided: bool,
+}
+
+enum Goal<'a> {
+    /// With the number of its bundle.
+    Object(usize, &'a Piece),
+    /// A precompiled header for those tasks.
+    Header(Vec<(usize, Aid)>),
+}
+
+/// The state of one pass over a batch. Jobs are numbered by their place in `tasks`.
 pub(super) struct Run<'a, W> {
     executor: &'a Executor<'a>,
     worker: W,
     scheduler: Scheduler,
-    misses: Vec<Miss<'a>>,
-    running: BTreeSet<usize>,
+    units: &'a [Unit],
+    bundles: &'a [Bundle],
+    /// What each finished piece of a bundle took.
+    spent: Vec<Vec<Cost>>,
+    tasks: Vec<Task<'a>>,
+    /// With the time at which each began.
+    running: BTreeMap<usize, Instant>,
     /// Each place's room before any unit ran.
     whole_rooms: Vec<Room>,
-    counts: UnitCounts,
-    done: usize,
     began: Instant,
-    outcome: Outcome,
+    shortcuts: &'a mut Shortcuts,
+    outcome: &'a mut Outcome,
     reasons_told: BTreeSet<String>,
 }
 
 impl<'a, W: Worker> Run<'a, W> {
-    /// `counts` and `outcome` hold what the cache had.
+    /// If it closes one of `shortcuts`, units may still be absent.
     pub(super) fn to_end(
         executor: &'a Executor,
         worker: W,
-        misses: Vec<Miss<'a>>,
-        counts: UnitCounts,
-        outcome: Outcome,
-    ) -> Result<Outcome> {
-        let job = |miss: &Miss| {
-            let measured = miss.key.as_ref().ok().and_then(|key| executor.cache.cost(key));
-            Job::new(miss.unit.compiler, miss.unit.guess, measured, !miss.unit.generated)
+        units: &'a [Unit],
+        bundles: &'a [Bundle],
+        shortcuts: &'a mut Shortcuts,
+        outcome: &'a mut Outcome,
+    ) -> Result<()> {
+        let task =
+            |name, unit, goal| Task { name, unit, goal, started: ChangeTime::default(), is_aided: false };
+        let mut tasks = Vec::new();
+        for (number, bundle) in bundles.iter().enumerate() {
+            tasks.extend(
+                bundle
+                    .lacking()
+                    .map(|piece| task(piece.name(), piece.unit.clone(), Goal::Object(number, piece))),
+            );
+        }
+        // Nodes would each have to read it from the shared file system.
+        if worker.node(0).is_none() {
+            let all: Vec<_> = tasks.iter().map(|task| &task.unit).collect();
+            for header in precompiled::choose(executor, &all, executor.jobs)? {
+                let name = format!("{} (precompiled)", header.unit.name());
+                tasks.push(task(name, header.unit, Goal::Header(header.users)));
+            }
+        }
+        let job = |Task { unit, goal, .. }: &Task| match goal {
+            Goal::Object(_, piece) => {
+                let measured = piece.key.as_ref().ok().and_then(|key| executor.cache.cost(key));
+                Job::new(unit.compiler, unit.guess, measured, !unit.generated)
+            }
+            Goal::Header(_) => Job::new(unit.compiler, unit.guess, None, false).urgent(),
         };
         let mut run = Self {
             executor,
-            scheduler: Scheduler::new(misses.iter().map(job).collect(), worker.slots()),
+            scheduler: Scheduler::new(tasks.iter().map(job).collect(), worker.slots()),
             whole_rooms: (0..worker.slots().len()).map(|place| worker.room(place, ByteSize(0))).collect(),
             worker,
-            misses,
-            running: BTreeSet::new(),
-            done: counts.cached,
+            units,
+            bundles,
+            spent: vec![Vec::new(); bundles.len()],
+            tasks,
+            running: BTreeMap::new(),
             began: Instant::now(),
-            counts,
+            shortcuts,
             outcome,
             reasons_told: BTreeSet::new(),
         };
         while !run.scheduler.is_finished() {
             run.tick()?;
         }
-        Ok(run.outcome)
+        Ok(())
     }
 
     fn tick(&mut self) -> Result<()> {
@@ -93,11 +139,14 @@ impl<'a, W: Worker> Run<'a, W> {
             return self.requeue(id);
         }
         while let Some((id, place)) = self.scheduler.start_next(&rooms, self.began.elapsed()) {
-            let Miss { unit, key, started, .. } = &mut self.misses[id];
-            *started = self.worker.start(place, id, unit, key.as_ref().ok())?;
-            self.running.insert(id);
+            let Task { unit, goal, started, .. } = &mut self.tasks[id];
+            let key = if let Goal::Object(_, piece) = goal { piece.key.as_ref().ok() } else { None };
+            *started = self.worker.start(place, id, unit, key)?;
+            self.running.insert(id, Instant::now());
         }
-        self.report(in_use.into_iter().sum(), &rooms);
+        let memory = in_use.into_iter().sum();
+        self.outcome.timeline.sample(memory);
+        self.report(memory, &rooms);
         if !self.running.is_empty() {
             std::thread::sleep(TICK);
         }
@@ -112,9 +161,9 @@ impl<'a, W: Worker> Run<'a, W> {
             return Err(super::nodes::none_left(&loss));
         }
         let names =
-            lost.iter().map(|&id| self.misses[id].unit.name()).reduce(|all, name| format!("{all}, {name}"));
+            lost.iter().map(|&id| self.tasks[id].name.clone()).reduce(|all, name| format!("{all}, {name}"));
         let sequel = names.map(|names| format!("; the others take over {names}")).unwrap_or_default();
-        (self.executor.on_event)(Event::Notice(loss + &sequel));
+        self.notice(loss + &sequel);
         Ok(())
     }
 
@@ -123,74 +172,128 @@ impl<'a, W: Worker> Run<'a, W> {
     }
 
     fn finish(&mut self, id: usize) -> Result<()> {
+        let Some(began) = self.running.remove(&id) else { return Ok(()) };
         let node = self.node_of(id);
         let cost = self.scheduler.finish(id, self.began.elapsed());
-        self.running.remove(&id);
-        let Miss { index, unit, key, started } = &self.misses[id];
-        self.outcome.fates[*index] = Fate::Compiled;
-        for copy in &unit.copies {
-            std::fs::copy(&unit.output, copy).cannot("write", copy)?;
-        }
+        let Task { name, unit, goal, started, .. } = &self.tasks[id];
+        self.outcome.timeline.spans.push(Span { name: name.clone(), began, cost, node: node.clone() });
+        let (number, piece) = match goal {
+            Goal::Object(number, piece) => (*number, piece),
+            Goal::Header(users) => {
+                for (user, aid) in
+                    users.clone().into_iter().filter(|(user, _)| !self.running.contains_key(user))
+                {
+                    (self.tasks[user].unit.aid, self.tasks[user].is_aided) = (Some(aid), true);
+                }
+                return Ok(());
+            }
+        };
         let cache = self.executor.cache;
-        let stored = key.as_ref().map_err(Clone::clone).and_then(|key| {
+        let stored = piece.key.as_ref().map_err(Clone::clone).and_then(|key| {
             cache.add(unit, key, *started)?;
             cache.set_cost(key, cost)
         });
-        if let Err(Uncacheable(reason)) = stored
-            && self.reasons_told.insert(reason.clone())
-        {
-            (self.executor.on_event)(Event::Notice(format!("{} is not cached: {reason}", unit.name())));
+        if let Err(Uncacheable(reason)) = stored {
+            cache.watch.doubt();
+            if self.reasons_told.insert(reason.clone()) {
+                self.notice(format!("{name} is not cached: {reason}"));
+            }
         }
-        if !unit.generated {
-            self.done += 1;
-            node.iter().for_each(|node| *self.outcome.by_node.entry(node.clone()).or_default() += 1);
-            let time = Duration::from_secs_f64(cost.seconds);
-            (self.executor.on_event)(Event::Compiled { unit: unit.name(), time, memory: cost.memory, node });
+        self.spent[number].push(cost);
+        match self.spent[number].len() == self.bundles[number].lacking().count() {
+            true => self.deliver(number, node),
+            false => Ok(()),
         }
-        Ok(())
     }
 
-    fn fail(&mut self, id: usize, ending: Ending) -> Result<()> {
-        if !self.running.contains(&id) {
+    fn deliver(&mut self, number: usize, node: Option<String>) -> Result<()> {
+        let (bundle, spent) = (&self.bundles[number], &self.spent[number]);
+        let joined = bundle.join_targets(self.executor.cache);
+        if joined.is_none() && !bundle.targets.is_empty() {
+            self.shortcuts.split = false;
+            let name = bundle.whole.name();
+            self.notice(format!(
+                "the targets of {name} do not fit together, so it is compiled for all at once"
+            ));
             return Ok(());
         }
-        let unit = self.misses[id].unit;
-        let log = diagnose::read_log(&unit.log());
-        if diagnose::ran_out_of_memory(ending.status(), &log) {
-            return self.requeue(id);
-        }
-        let place = self.node_of(id).map(|node| format!(" on {node}")).unwrap_or_default();
-        let message = format!(
-            "{} failed to compile{place} ({})\n{}",
-            unit.name(),
-            ending.status(),
-            diagnose::first_error(&log)
-        );
-        let error = Error::new(ErrorKind::Compile, message.trim_end()).with_log(&unit.log());
-        if unit.need == Need::Required {
-            return Err(error);
-        }
-        self.running.remove(&id);
-        self.scheduler.abandon(id);
-        self.outcome.fates[self.misses[id].index] = Fate::Failed(error);
-        // The failure will probably end the build, so what comes after it must not delay the news.
-        for (later, miss) in self.misses.iter().enumerate().skip(id + 1) {
-            if miss.unit.need == Need::Foreseen && matches!(self.outcome.fates[miss.index], Fate::Absent) {
-                self.worker.stop(later);
-                self.running.remove(&later);
-                self.scheduler.abandon(later);
+        bundle.deliver(joined.as_deref(), self.units)?;
+        let time = Duration::from_secs_f64(spent.iter().map(|cost| cost.seconds).sum());
+        let memory = spent.iter().map(|cost| cost.memory).max().unwrap_or_default();
+        for &file in &bundle.files {
+            self.outcome.fates[file] = Fate::Compiled;
+            if !self.units[file].generated {
+                node.iter().for_each(|node| *self.outcome.by_node.entry(node.clone()).or_default() += 1);
+                let (unit, node, merged) = (self.units[file].name(), node.clone(), bundle.files.len() - 1);
+                (self.executor.on_event)(Event::Compiled { unit, time, memory, node, merged });
             }
         }
         Ok(())
     }
 
+    fn fail(&mut self, id: usize, ending: Ending) -> Result<()> {
+        if !self.running.contains_key(&id) {
+            return Ok(());
+        }
+        let Task { name, unit, is_aided, .. } = &self.tasks[id];
+        let log = diagnose::read_log(&unit.log());
+        if diagnose::ran_out_of_memory(ending.status(), &log) {
+            return self.requeue(id);
+        } else if *is_aided {
+            (self.tasks[id].unit.aid, self.tasks[id].is_aided) = (None, false);
+            self.running.remove(&id);
+            self.scheduler.retry(id);
+            return Ok(());
+        }
+        let place = self.node_of(id).map(|node| format!(" on {node}")).unwrap_or_default();
+        let message =
+            format!("{name} failed to compile{place} ({})\n{}", ending.status(), diagnose::first_error(&log));
+        self.give_up(id, Error::new(ErrorKind::Compile, message.trim_end()).with_log(&unit.log()))
+    }
+
+    /// Returns `error`, unless the batch can go on without the task.
+    fn give_up(&mut self, id: usize, error: Error) -> Result<()> {
+        self.abandon(id);
+        let Goal::Object(number, _) = self.tasks[id].goal else { return Ok(()) };
+        let Bundle { files, whole, .. } = &self.bundles[number];
+        if files.len() > 1 && std::mem::replace(&mut self.shortcuts.merge, false) {
+            let reason = error.to_string().lines().next().unwrap_or_default().to_owned();
+            self.notice(format!("{reason}, so files are now compiled one by one"));
+            // The others would fail likewise.
+            self.abandon_where(|bundle| bundle.files.len() > 1);
+            return Ok(());
+        } else if whole.unit.need == Need::Required || error.kind() == ErrorKind::Memory {
+            return Err(error);
+        }
+        files.iter().for_each(|&file| self.outcome.fates[file] = Fate::Failed(error.clone()));
+        // The failure will probably end the build, so what comes after it must not delay the news.
+        self.abandon_where(|later| later.whole.unit.need == Need::Foreseen && later.files[0] >= files[0]);
+        Ok(())
+    }
+
+    fn abandon_where(&mut self, is_meant: impl Fn(&Bundle) -> bool) {
+        for id in 0..self.tasks.len() {
+            if matches!(self.tasks[id].goal, Goal::Object(number, _) if is_meant(&self.bundles[number])) {
+                self.abandon(id);
+            }
+        }
+    }
+
+    fn abandon(&mut self, id: usize) {
+        self.worker.stop(id);
+        self.running.remove(&id);
+        self.scheduler.abandon(id);
+    }
+
+    fn notice(&self, text: String) {
+        (self.executor.on_event)(Event::Notice(text));
+    }
+
     fn requeue(&mut self, id: usize) -> Result<()> {
         self.running.remove(&id);
         let rooms = self.scheduler.places().map(|place| &self.whole_rooms[place]);
-        let (unit, room) = (
-            self.misses[id].unit,
-            rooms.max_by_key(|room| room.bytes).unwrap_or(&self.whole_rooms[0]).clone(),
-        );
+        let room = rooms.max_by_key(|room| room.bytes).unwrap_or(&self.whole_rooms[0]).clone();
+        let Task { name, unit, .. } = &self.tasks[id];
         match self.scheduler.killed(id, room.bytes) {
             AfterKill::Retry { most_neighbours } => {
                 let company = if most_neighbours == 0 {
@@ -198,14 +301,11 @@ impl<'a, W: Worker> Run<'a, W> {
                 } else {
                     format!("beside at most {most_neighbours} more")
                 };
-                (self.executor.on_event)(Event::Notice(format!(
-                    "{} ran out of memory, and will run again {company}",
-                    unit.name()
-                )));
+                self.notice(format!("{name} ran out of memory, and will run again {company}"));
                 Ok(())
             }
             AfterKill::GiveUp { needs } => {
-                let (name, Room { bytes, bound_by }) = (unit.name(), room);
+                let Room { bytes, bound_by } = room;
                 let (message, fix) = if needs > bytes {
                     let total = (needs + self.executor.overhead).scaled(1.1);
                     let message =
@@ -217,20 +317,25 @@ impl<'a, W: Worker> Run<'a, W> {
                     );
                     (message, "look for other programs that fill the memory, and at `ulimit -v`".into())
                 };
-                Err(Error::new(ErrorKind::Memory, message)
-                    .with_fix(fix + "; finished units are kept")
-                    .with_log(&unit.log()))
+                let error =
+                    Error::new(ErrorKind::Memory, message).with_fix(fix + "; finished units are kept");
+                self.give_up(id, error.with_log(&unit.log()))
             }
         }
     }
 
     fn report(&self, memory: ByteSize, rooms: &[ByteSize]) {
-        let running = self.running.iter().map(|&id| self.misses[id].unit).filter(|unit| !unit.generated);
+        let count = |is_counted: fn(&Fate) -> bool| {
+            let fates = self.units.iter().zip(&self.outcome.fates).filter(|(unit, _)| !unit.generated);
+            fates.filter(|(_, fate)| is_counted(fate)).count()
+        };
+        let running = self.running.keys().map(|&id| &self.tasks[id]);
+        let shown = running.filter(|task| !task.unit.generated || matches!(task.goal, Goal::Header(_)));
         (self.executor.on_event)(Event::Progress(Progress {
-            done: self.done,
-            cached: self.counts.cached,
-            total: self.counts.total,
-            running: running.map(Unit::name).collect(),
+            done: count(|fate| matches!(fate, Fate::Cached | Fate::Compiled)),
+            cached: count(|fate| matches!(fate, Fate::Cached)),
+            total: count(|_| true),
+            running: shown.map(|task| task.name.clone()).collect(),
             memory,
             memory_limit: self.scheduler.places().map(|place| rooms[place]).sum(),
             time_left: self.scheduler.time_left(rooms, self.began.elapsed()),

@@ -2,9 +2,10 @@
 
 use std::sync::Mutex;
 
-use gpurig_host::ErrorKind;
+use gpurig_host::{ErrorKind, fs};
 
 use super::*;
+use crate::UnitCounts;
 use crate::cache::Roots;
 use crate::unit::{Compiler, Cost};
 
@@ -77,6 +78,7 @@ impl Project {
             memory: self.memory,
             overhead: ByteSize(0),
             explain: true,
+            precompiler: Some(&self.compiler),
             cancel: &CancelToken::default(),
             on_event: &on_event,
         };

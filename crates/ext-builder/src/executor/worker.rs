@@ -9,7 +9,7 @@ use gpurig_host::{ByteSize, Child, Command, Environment, MemoryUse, Result, fs, 
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{ChangeTime, CommandKey, change_time};
-use crate::unit::Unit;
+use crate::unit::{Compiler, Unit};
 
 /// What became known since a worker was last asked.
 pub(super) enum News {
@@ -100,21 +100,20 @@ impl Worker for LocalWorker<'_> {
     }
 
     fn start(&mut self, _: usize, id: usize, unit: &Unit, _: Option<&CommandKey>) -> Result<ChangeTime> {
-        let (program, args) = (shell::join([&unit.program]), unit.args());
-        let line = format!("{program} {}", shell::join(&args));
+        let args = unit.args();
+        let line = format!("{} {}", shell::join([&unit.program]), shell::join(&args));
         fs::write(&unit.log(), format!("$ {line}\n"))?;
         let started = change_time(&unit.log()).unwrap_or_default();
         let mut env = unit.env(self.env);
         // English messages, so that errors and kills can be recognised.
         env.set("LANGUAGE", "en");
-        let command = match unit.device_dependency_args() {
+        // nvcc's threads write their output there through a shell, without quotes.
+        if unit.compiler == Compiler::Nvcc && env.get("TMPDIR").is_some_and(|dir| dir.contains(' ')) {
+            env.set("TMPDIR", ".");
+        }
+        let command = match script(unit, &line) {
+            Some(script) => Command::new("/bin/sh", &env).arg("-c").arg(script),
             None => Command::new(&unit.program, &env).args(args),
-            Some(query) => {
-                // Without a whole depfile the object is still good, and is only not cached.
-                let (query, depfile) = (shell::join(query), shell::join([unit.depfile()]));
-                let script = format!("{line} && {{ {program} {query} >> {depfile} || : > {depfile}; }}");
-                Command::new("/bin/sh", &env).arg("-c").arg(script)
-            }
         };
         self.children.insert(id, command.spawn(&unit.log())?);
         Ok(started)
@@ -152,4 +151,21 @@ impl Drop for LocalWorker<'_> {
     fn drop(&mut self) {
         self.children.values().for_each(Child::kill);
     }
+}
+
+/// What runs `unit`, if its command `line` alone will not do.
+fn script(unit: &Unit, line: &str) -> Option<String> {
+    let program = shell::join([&unit.program]);
+    if let Some(query) = unit.device_dependency_args() {
+        // Without a whole depfile the object is still good, and is only not cached.
+        let (query, depfile) = (shell::join(query), shell::join([unit.depfile()]));
+        return Some(format!("{line} && {{ {program} {query} >> {depfile} || : > {depfile}; }}"));
+    }
+    let header = shell::join([&unit.aid.as_ref().filter(|aid| aid.needs_proof)?.header]);
+    let (flags, source) = (shell::join(&unit.flags), shell::join([&unit.source]));
+    let plain = shell::join(Unit { aid: None, ..unit.clone() }.args());
+    Some(format!(
+        "lines() {{ {program} \"$@\" {flags} -E -P -w {source} | LC_ALL=C sort -u | cksum; }}\n\
+         if [ \"$(lines)\" = \"$(lines -include {header})\" ]; then exec {line}; else exec {program} {plain}; fi"
+    ))
 }

@@ -8,6 +8,7 @@ use super::kernel::{Kernel, Pass};
 use super::layout::{HOST_UNIT, Layout};
 use super::selection::{Dtype, Feature, Selection, list};
 
+pub(super) const GUARD_HEADER: &str = "gpurig_selection.h";
 const REFUSAL: &str = "This flash attention build does not support ";
 
 /// Upstream's macro for leaving a feature out.

@@ -3,7 +3,7 @@
 use gpurig_host::ByteSize;
 
 use super::selection::{Dtype, Feature, Selection};
-use crate::unit::Cost;
+use crate::unit::{Cost, Kin};
 
 /// Seconds for one target with every feature, as (non-causal, causal) for forward, split-KV and backward.
 /// From a complete build of 2.8.3 with nvcc 13.0 for sm_90; only their ratios matter much.
@@ -17,6 +17,12 @@ const SECONDS: [(u32, [(u16, u16); 3]); 6] = [
 ];
 /// The share of each pass's time that remains with every feature off.
 const FIXED_SHARES: [f64; 3] = [0.40, 0.38, 0.54];
+/// The share of a causal file's time with every feature that its twin spends on the same templates.
+const SHARED_WITH_TWIN: [f64; 3] = [0.34, 0.22, 0.40];
+/// Likewise for what the split-KV files have in common with the forward ones.
+const SHARED_WITH_SPLIT: f64 = 0.28;
+/// How much more memory than one file two hold together, and four.
+const MERGED_MEMORY: [f64; 2] = [1.05, 1.4];
 /// Memory depends little on the features, since most of it holds CUTLASS's templates.
 pub(super) const BACKWARD_MEMORY: ByteSize = ByteSize::mib(6144);
 pub(super) const FORWARD_MEMORY: ByteSize = ByteSize::mib(4608);
@@ -63,9 +69,36 @@ impl Kernel {
             && (selection.backward || self.pass != Pass::Backward)
     }
 
+    /// The sets that it may be merged into. Every selection has all files of a set or none, so each can be used again.
+    pub(super) fn kin(&self, selection: &Selection) -> Vec<Kin> {
+        let kin = |passes: &str, guess| Kin {
+            name: format!("merged_{passes}_hdim{}_{}_sm80.cu", self.bucket, self.dtype),
+            guess,
+        };
+        let twins = |pass: Pass| {
+            let [plain, causal] = [false, true].map(|causal| Self { pass, causal, ..*self }.cost(selection));
+            let shared = SHARED_WITH_TWIN[pass as usize] * f64::from(self.seconds(pass).1);
+            Cost {
+                seconds: plain.seconds + causal.seconds - shared,
+                memory: plain.memory.scaled(MERGED_MEMORY[0]),
+            }
+        };
+        let shared = SHARED_WITH_SPLIT * f64::from(self.seconds(Pass::Forward).1);
+        let seconds = twins(Pass::Forward).seconds + twins(Pass::SplitKv).seconds - shared;
+        let forward = kin("fwd_and_split", Cost { seconds, memory: FORWARD_MEMORY.scaled(MERGED_MEMORY[1]) });
+        match self.pass {
+            Pass::Forward => vec![forward, kin("fwd", twins(self.pass))],
+            Pass::SplitKv => vec![forward, kin("fwd_split", twins(self.pass))],
+            Pass::Backward => vec![kin("bwd", twins(self.pass))],
+        }
+    }
+
+    fn seconds(&self, pass: Pass) -> (u16, u16) {
+        SECONDS.iter().find(|(bucket, _)| *bucket >= self.bucket).unwrap_or(&SECONDS[5]).1[pass as usize]
+    }
+
     pub(super) fn cost(&self, selection: &Selection) -> Cost {
-        let (_, passes) = SECONDS.iter().find(|(bucket, _)| *bucket >= self.bucket).unwrap_or(&SECONDS[5]);
-        let (plain, causal) = passes[self.pass as usize];
+        let (plain, causal) = self.seconds(self.pass);
         // Sliding windows are what the non-causal files have extra.
         let full = if self.causal || selection.without.contains(&Feature::Local) { causal } else { plain };
         let halvings = selection.without.iter().filter(|&&feature| feature != Feature::Local).count();

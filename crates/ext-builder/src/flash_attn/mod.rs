@@ -7,6 +7,8 @@ mod model;
 mod recipe;
 mod selection;
 mod source;
+mod thin;
+mod units;
 mod variables;
 
 use std::path::PathBuf;

@@ -2,25 +2,26 @@
 
 use std::path::{Path, PathBuf};
 
-use gpurig_host::{ByteSize, Environment, Error, IoContext, Result, fs};
+use gpurig_host::{Environment, Error, ErrorKind, IoContext, Result, fs};
 
-use super::kernel::{BACKWARD_MEMORY, FORWARD_MEMORY, Kernel};
+use super::PACKAGE;
+use super::generated::{self, GUARD_HEADER};
+use super::kernel::{BACKWARD_MEMORY, FORWARD_MEMORY};
 use super::layout::{HOST_UNIT, Layout};
 use super::selection::{Feature, Selection};
-use super::{PACKAGE, generated};
-use crate::backend::Habits;
+use super::thin::Thin;
+use super::units::Units;
 use crate::backend::pep517::BuildSystem;
 use crate::recipe::{Checks, Package, Recipe};
 use crate::setup::{Survey, Target};
 use crate::source::Tree;
-use crate::unit::{Compiler, Cost, Unit};
 use crate::wheel::Label;
 use crate::workshop::Workshop;
 
-const GUARD_HEADER: &str = "gpurig_selection.h";
 /// It makes both setup.py and the package itself switch to Triton kernels for AMD.
 const TRITON_SWITCH: &str = "FLASH_ATTENTION_TRITON_AMD_ENABLE";
 
+#[derive(Debug)]
 pub(super) struct FlashAttn {
     pub(super) layout: Layout,
     pub(super) selection: Selection,
@@ -60,19 +61,46 @@ impl Recipe for FlashAttn {
     }
 
     fn make_wheel(&self, _: &Package, tree: &Tree, shop: &mut Workshop) -> Result<Option<PathBuf>> {
-        let mut env = shop.toolchain.env.clone();
-        self.prepare(tree.root(), &mut env)?;
-        BuildSystem::default().build_wheel(&env, true, self, tree, shop)
+        let (toolchain, context) = (&shop.toolchain, shop.premises.context);
+        let torch = toolchain.target.torch.as_ref().map_or(Path::new(""), |torch| &torch.dir);
+        let toolkit = toolchain.kit.home().unwrap_or(Path::new(""));
+        let obstacle = match Thin::write(tree.root(), torch, toolkit, &self.generated.join("thin"))? {
+            Ok(thin) => match self.run_setup(Some(thin), tree, shop) {
+                Err(error) if may_be_for_want_of_torch(&error) => {
+                    tree.renew(&context)?;
+                    let _ = std::fs::remove_dir_all(shop.premises.work.build.join("backend"));
+                    "one does not compile without them".into()
+                }
+                outcome => return outcome,
+            },
+            Err(obstacle) => obstacle,
+        };
+        context.notice(format!(
+            "the kernels use torch's own headers, so another torch will compile them again: {obstacle}"
+        ));
+        self.run_setup(None, tree, shop)
     }
 }
 
+fn may_be_for_want_of_torch(error: &Error) -> bool {
+    let message = error.to_string();
+    let in_kernel = message.split(' ').next().is_some_and(|file| file.ends_with("_sm80.cu"));
+    error.kind() == ErrorKind::Compile && in_kernel && !message.contains("#error")
+}
+
 impl FlashAttn {
+    fn run_setup(&self, thin: Option<Thin>, tree: &Tree, shop: &mut Workshop) -> Result<Option<PathBuf>> {
+        let mut env = shop.toolchain.env.clone();
+        self.prepare(tree.root(), thin.as_ref().map_or("", |thin| thin.host_code), &mut env)?;
+        BuildSystem::default().build_wheel(&env, true, &Units { recipe: self, thin }, tree, shop)
+    }
+
     fn local_version(&self) -> String {
         self.local_prefix.iter().cloned().chain(self.selection.local_version()).collect::<Vec<_>>().join(".")
     }
 
     /// Readies our private copy of the source and the backend's environment.
-    fn prepare(&self, source: &Path, env: &mut Environment) -> Result<()> {
+    fn prepare(&self, source: &Path, more_host_code: &str, env: &mut Environment) -> Result<()> {
         let generated = &self.generated;
         // With it, setup.py would fetch the submodule of the ROCm kernels.
         let _ = std::fs::remove_dir_all(source.join(".git"));
@@ -81,7 +109,7 @@ impl FlashAttn {
         if self.selection.has_wide_dropout_backward() {
             text = generated::refuse_missing_backward(&text);
         }
-        fs::write(&host_unit, generated::name_flags_in_refusals(&text, &self.selection)?)?;
+        fs::write(&host_unit, generated::name_flags_in_refusals(&text, &self.selection)? + more_host_code)?;
         fs::write(&generated.join(GUARD_HEADER), generated::guard_header(&self.selection))?;
 
         // Anything but exactly TRUE downloads a prebuilt wheel.
@@ -119,67 +147,5 @@ impl FlashAttn {
             unset: vec![TRITON_SWITCH.into()],
             beside_nvidia: false,
         }
-    }
-}
-
-impl Habits for FlashAttn {
-    fn is_foreknown(&self) -> bool {
-        true
-    }
-
-    fn rewrite(&self, units: Vec<Unit>) -> Result<Vec<Unit>> {
-        let generated = &self.generated;
-        let mut flags: Vec<_> = self
-            .selection
-            .without
-            .iter()
-            .map(|&feature| format!("-D{}", generated::disabling_macro(feature)))
-            .collect();
-        flags.extend(["-include".into(), generated.join(GUARD_HEADER).to_string_lossy().into_owned()]);
-
-        let (mut kept, mut absent, mut spare_outputs) = (Vec::new(), Vec::new(), Vec::new());
-        for mut unit in units {
-            match Kernel::of_file(&unit.name()) {
-                Some(kernel) if !kernel.is_in(&self.selection) => {
-                    absent.push(kernel);
-                    spare_outputs.push(unit.output);
-                    continue;
-                }
-                Some(kernel) => unit.guess = kernel.cost(&self.selection),
-                None => {}
-            }
-            unit.flags.extend_from_slice(&flags);
-            kept.push(unit);
-        }
-        let host = kept.iter().find(|unit| unit.compiler == Compiler::Host).cloned();
-        let host = host.ok_or_else(|| {
-            Error::input(format!("setup.py does not compile {HOST_UNIT}"), "use an unmodified setup.py")
-        })?;
-
-        // torch links every path that it asked for, so one receives the stand-ins and the rest an empty object.
-        let mut add = |name: &str, text: String, output: PathBuf, copies: Vec<PathBuf>| {
-            let (source, guess) = (generated.join(name), Cost { seconds: 1.0, memory: ByteSize::mib(128) });
-            kept.push(Unit {
-                source: source.clone(),
-                output,
-                copies,
-                generated: true,
-                guess,
-                ..host.clone()
-            });
-            fs::write(&source, text)
-        };
-        if let Some(output) = spare_outputs.pop() {
-            add(
-                "gpurig_absent_kernels.cpp",
-                generated::stand_ins(&absent, &self.selection, &self.layout),
-                output,
-                Vec::new(),
-            )?;
-        }
-        if let Some(output) = spare_outputs.pop() {
-            add("gpurig_empty.cpp", String::new(), output, spare_outputs)?;
-        }
-        Ok(kept)
     }
 }

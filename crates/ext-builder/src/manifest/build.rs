@@ -24,6 +24,7 @@ use crate::{Request, diagnose, settings};
 
 const LINK_DEADLINE: Duration = Duration::from_secs(3600);
 
+#[derive(Debug)]
 struct Build {
     manifest: Manifest,
     choices: Choices,
@@ -207,6 +208,8 @@ impl Build {
         shop: &mut Workshop,
     ) -> Result<(Vec<PathBuf>, Vec<CoreFolder>)> {
         let Some(core) = &self.manifest.cmake else { return Ok(Default::default()) };
+        // CMake reads what it likes.
+        shop.watch().doubt();
         let to = core.install_to.clone().unwrap_or_else(|| self.manifest.wheel_name());
         let prefix = cmake::build(
             core,
@@ -261,6 +264,7 @@ impl Build {
         };
         let mut units: Vec<_> = modules.iter().flat_map(units_of).collect();
         units.iter_mut().try_for_each(|unit| shop.adopt(unit, true))?;
+        shop.raise_standard(&mut units);
         if units.is_empty() {
             return Ok(());
         }
@@ -282,7 +286,10 @@ impl Build {
                 link(&command, &module.name, shop)?;
                 own.push(&joined_kernels);
             }
-            link(&commands.link(&own, core, &library)?, &module.name, shop)?;
+            let (args, toolchain) = (commands.link_args(&own, core, &library)?, &shop.toolchain);
+            shop.watch_link(&args, root);
+            let linker = Command::new(&toolchain.compilers.cxx.path, toolchain.env.clone().set_dir(root));
+            link(&linker.args(args), &module.name, shop)?;
             let member = commands.member();
             shop.provenance.add(&library);
             members.insert(member, Content::File(library));

@@ -49,6 +49,7 @@ impl FromStr for Frameworks {
     }
 }
 
+#[derive(Debug)]
 pub(super) struct Choices {
     /// Those that are on.
     pub(super) features: BTreeSet<String>,

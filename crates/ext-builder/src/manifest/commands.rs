@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use gpurig_host::{Command, Error, ErrorKind, Result};
-use toolchain_probe::{Arch, Framework, Torch, Version};
+use toolchain_probe::{Arch, Framework, Torch};
 
 use super::module::Module;
 use crate::setup::{Kit, Toolchain};
@@ -24,7 +24,6 @@ const TORCH_HIPCC_FLAGS: [&str; 4] = [
     "-DHIP_ENABLE_WARP_SYNC_BUILTINS=1",
 ];
 const ROCM_DEFINES: [&str; 3] = ["-D__HIP_PLATFORM_AMD__=1", "-DUSE_ROCM=1", "-DHIPBLAS_V2"];
-const FIRST_TORCH_WITH_CXX20: Version = Version::new(2, 14);
 
 /// A folder with libraries of the CMake core.
 pub(super) struct CoreFolder {
@@ -75,8 +74,7 @@ impl Commands<'_> {
             (false, _) => &["-DNDEBUG"],
         }));
         if !is_c && !has(&["-std", "--std"]) {
-            let needs_20 = self.torch().and_then(|torch| Version::leading(&torch.version))
-                >= Some(FIRST_TORCH_WITH_CXX20);
+            let needs_20 = self.torch().is_some_and(crate::standard::needs_cxx20);
             flags.push(if needs_20 { "-std=c++20" } else { "-std=c++17" }.into());
         }
         if matches!(kit, Kit::Rocm(_)) {
@@ -147,8 +145,14 @@ impl Commands<'_> {
         Some(command.args(archs.iter().flat_map(Arch::nvcc_args)).args(objects).arg("-o").arg(output))
     }
 
-    pub(super) fn link(&self, objects: &[&Path], core: &[CoreFolder], output: &Path) -> Result<Command> {
-        let Toolchain { kit, compilers, env, libraries: gathered, .. } = self.toolchain;
+    /// For the C++ compiler, in the project's folder.
+    pub(super) fn link_args(
+        &self,
+        objects: &[&Path],
+        core: &[CoreFolder],
+        output: &Path,
+    ) -> Result<Vec<String>> {
+        let Toolchain { kit, libraries: gathered, .. } = self.toolchain;
         let mut dirs: Vec<_> = self.module.library_dirs.iter().map(|dir| self.root.join(dir)).collect();
         dirs.extend(core.iter().map(|folder| folder.on_disk.clone()));
         dirs.extend(gathered.iter().map(|prefix| prefix.join("lib")));
@@ -178,14 +182,11 @@ impl Commands<'_> {
         if self.has_relocatable_code() {
             libraries.push("cudadevrt");
         }
-        Ok(Command::new(&compilers.cxx.path, env.clone().set_dir(self.root))
-            .arg("-shared")
-            .args(objects)
-            .args(dirs.iter().map(|dir| format!("-L{}", text(dir))))
-            .args(libraries.iter().map(|name| format!("-l{name}")))
-            .args(rpaths.iter().flat_map(|path| ["-Xlinker".into(), format!("-rpath={path}")]))
-            .args(&self.module.flags.link)
-            .arg("-o")
-            .arg(output))
+        let mut args = vec!["-shared".into()];
+        args.extend(objects.iter().map(|object| text(object)));
+        args.extend(dirs.iter().map(|dir| format!("-L{}", text(dir))));
+        args.extend(libraries.iter().map(|name| format!("-l{name}")));
+        args.extend(rpaths.iter().flat_map(|path| ["-Xlinker".into(), format!("-rpath={path}")]));
+        Ok([&args[..], &self.module.flags.link, &["-o".into(), text(output)]].concat())
     }
 }

@@ -19,6 +19,7 @@ use crate::unit::{Compiler, Unit};
 use crate::workshop::Workshop;
 use crate::{Request, settings};
 
+#[derive(Debug)]
 struct Project {
     description: Description,
     quirks: Quirks,

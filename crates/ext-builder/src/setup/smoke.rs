@@ -55,7 +55,8 @@ fn attempt(toolchain: &Toolchain, env: &Environment, dir: &Path, cancel: &Cancel
     let mut env = env.clone();
     env.set_dir(dir);
     flags.extend(["-fPIC", "-std=c++17", "-c", name, "-o", "smoke.o"].map(String::from));
-    Retargeter { archs: archs.clone(), nvcc_host: compilers.nvcc_host.path.clone(), nvcc_threads: 1 }
+    let nvcc_host = compilers.nvcc_host.path.clone();
+    Retargeter { archs: archs.clone(), nvcc_host, nvcc_threads: 1, ptx_once: false }
         .apply(compiler, &mut flags);
     let compile = Command::new(program, &env)
         .args(flags)

@@ -1,8 +1,9 @@
 //! Tools that are all installed and fit together, and the environment that they run in.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use gpurig_host::{Context, Environment, Error, ErrorKind, Result};
+use gpurig_host::{CancelToken, Command, Context, Environment, Error, ErrorKind, Result};
 use toolchain_probe::{Arch, Compilers, CudaToolkit, RocmToolkit};
 
 use super::{Survey, Target, libraries};
@@ -198,6 +199,21 @@ impl Toolchain {
             .into_iter()
             .find(|dir| dir.join("pybind11/pybind11.h").is_file())
             .filter(|dir| dir != Path::new("/usr/include"))
+    }
+
+    /// Where a link looks for a library that no `-L` leads to.
+    pub(crate) fn linker_dirs(&self, cancel: &CancelToken) -> Option<Vec<PathBuf>> {
+        let ask =
+            Command::new(&self.compilers.cxx.path, &self.env).env("LC_ALL", "C").arg("-print-search-dirs");
+        let listing = ask.output(Duration::from_secs(60), cancel).ok()?.stdout;
+        let drivers = listing.lines().find_map(|line| line.strip_prefix("libraries: ="))?;
+        let named = self.env.get("LIBRARY_PATH").unwrap_or_default();
+        Some(
+            [drivers, &named, "/usr/local/lib:/usr/local/lib64"]
+                .into_iter()
+                .flat_map(std::env::split_paths)
+                .collect(),
+        )
     }
 
     /// Names the targets in the variables that torch and CMake read.

@@ -13,7 +13,7 @@ pub(crate) use rpath::check_rpath;
 use serde::{Deserialize, Serialize};
 use toolchain_probe::Arch;
 use zip::result::ZipResult;
-use zip::{ZipArchive, ZipWriter};
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 const LABEL: &str = "gpurig.json";
 const LARGEST_METADATA: u64 = 16 << 20;
@@ -25,6 +25,9 @@ pub(crate) struct Label {
     pub(crate) schema_version: u32,
     pub(crate) selection: Option<String>,
     pub(crate) archs: Vec<Arch>,
+    /// Whether its machine code was assembled from the oldest target's PTX.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) ptx_once: bool,
     pub(crate) torch: Option<String>,
     pub(crate) cuda: Option<String>,
     pub(crate) hip: Option<String>,
@@ -74,7 +77,7 @@ fn in_metadata(member: &str) -> Option<(&str, &str)> {
 }
 
 /// Copies `wheel` to `to`, adding `label` to its metadata and `remark` to its summary.
-/// The other members are not compressed again.
+/// The other members are compressed only if they are not yet.
 pub(crate) fn relabel(wheel: &Path, to: &Path, label: &Label, remark: Option<&str>) -> Result<()> {
     fs::publish(to, |output| {
         write_relabelled(wheel, output, label, remark).map_err(Into::into).cannot("repack", wheel)
@@ -93,7 +96,7 @@ fn write_relabelled(wheel: &Path, output: &mut File, label: &Label, remark: Opti
                 original.by_index(index)?.read_to_string(&mut record)?;
             }
             Some((_, LABEL)) => {}
-            _ => copy.raw_copy_file(original.by_index_raw(index)?)?,
+            _ => copy_member(&mut original, index, &mut copy)?,
         }
     }
     if let Some((remark, start)) = remark.zip(metadata.find("\nSummary:")) {
@@ -111,6 +114,21 @@ fn write_relabelled(wheel: &Path, output: &mut File, label: &Label, remark: Opti
     }
     pack::add(&mut copy, &format!("{info_dir}/RECORD"), record.as_bytes(), 0o644)?;
     copy.finish().map(drop)
+}
+
+fn copy_member(
+    original: &mut ZipArchive<File>,
+    index: usize,
+    copy: &mut ZipWriter<&mut File>,
+) -> ZipResult<()> {
+    let member = original.by_index_raw(index)?;
+    if member.compression() != CompressionMethod::Stored || member.size() == 0 {
+        return copy.raw_copy_file(member);
+    }
+    drop(member);
+    let mut member = original.by_index(index)?;
+    copy.start_file(member.name()?, member.options().compression_method(CompressionMethod::Deflated))?;
+    Ok(std::io::copy(&mut member, copy).map(drop)?)
 }
 
 /// Unpacks `wheel` in place of whatever `into` held.

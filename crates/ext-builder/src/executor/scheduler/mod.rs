@@ -38,6 +38,8 @@ pub(super) struct Job {
     floor: ByteSize,
     most_neighbours: usize,
     killed_alone: bool,
+    /// Whether it goes before all others, which it will speed up.
+    urgent: bool,
     state: State,
 }
 
@@ -51,8 +53,13 @@ impl Job {
             floor: ByteSize(0),
             most_neighbours: usize::MAX,
             killed_alone: false,
+            urgent: false,
             state: State::Waiting,
         }
+    }
+
+    pub(super) fn urgent(self) -> Self {
+        Self { urgent: true, ..self }
     }
 }
 
@@ -161,6 +168,11 @@ impl Scheduler {
         cost
     }
 
+    /// Puts a job back in the queue unblamed.
+    pub(super) fn retry(&mut self, id: usize) {
+        self.jobs[id].state = State::Waiting;
+    }
+
     pub(super) fn abandon(&mut self, id: usize) {
         self.jobs[id].state = State::Abandoned;
     }
@@ -220,7 +232,9 @@ impl Scheduler {
     fn waiting_longest_first(&self) -> Vec<usize> {
         let mut waiting: Vec<_> =
             (0..self.jobs.len()).filter(|&id| self.jobs[id].state == State::Waiting).collect();
-        waiting.sort_by(|&a, &b| self.jobs[b].estimate.seconds.total_cmp(&self.jobs[a].estimate.seconds));
+        let rank =
+            |id: usize| if self.jobs[id].urgent { f64::INFINITY } else { self.jobs[id].estimate.seconds };
+        waiting.sort_by(|&a, &b| rank(b).total_cmp(&rank(a)));
         waiting
     }
 

@@ -30,7 +30,7 @@ static PyObject *call(PyObject *, PyObject *args) {
     try {
         auto typed = std::string(dtype) == "bf16" ? answer<cutlass::bfloat16_t> : answer<cutlass::half_t>;
         return PyLong_FromLong(typed(what, size, causal));
-    } catch (const std::runtime_error &error) {
+    } catch (const std::exception &error) {
         return PyUnicode_FromString(error.what());
     }
 }

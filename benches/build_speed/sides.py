@@ -1,0 +1,99 @@
+"""The two sides of a comparison, upstream's commands under ninja and ext-builder, and running them at once."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+TUNING = {
+    "FLASH_ATTENTION_FORCE_BUILD": "TRUE",
+    "NVTE_PYTORCH_FORCE_BUILD": "TRUE",
+    "MAX_JOBS": "1",
+    "NVCC_THREADS": "1",
+}
+
+
+@dataclass
+class Side:
+    command: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    # The line of its stderr at which it is stopped.
+    ends_at: str | None = None
+
+
+@dataclass
+class Result:
+    wall: float
+    cpu: float
+    stdout: str
+
+    def report(self) -> Any:
+        return json.loads(self.stdout)
+
+
+def unpack(sdist: Path, into: Path) -> Path:
+    into.mkdir(parents=True)
+    subprocess.run(["tar", "-xzf", sdist, "--strip-components=1", "-C", into], check=True)
+    return into
+
+
+def baseline(source: Path, stems: Iterable[str], archs: str = "90") -> Side:
+    """Let the `setup.py` in `source` write its build file, and give the real ninja the files with those stems."""
+    ninja = shutil.which("ninja") or sys.exit("ninja is not on PATH")
+    stop = source / "stop/ninja"
+    stop.parent.mkdir()
+    stop.write_text(f'#!/bin/sh\n[ "$1" = --version ] && exec {shlex.quote(ninja)} --version\n')
+    stop.chmod(0o755)
+    env = {**os.environ, **TUNING, "FLASH_ATTN_CUDA_ARCHS": archs, "PATH": f"{stop.parent}:{os.environ['PATH']}"}
+    setup = subprocess.run([sys.executable, "setup.py", "build_ext"], cwd=source, env=env, capture_output=True)
+    build = next(source.glob("build/temp.*/build.ninja"), None) or sys.exit(setup.stderr.decode())
+    rules = [line.split()[1].rstrip(":") for line in build.read_text().splitlines() if line.startswith("build ")]
+    objects = {Path(path).stem: path for path in rules}
+    # In upstream's order, and with one job for each core that it is given.
+    wanted = [path for stem, path in objects.items() if stem in set(stems)]
+    return Side(["sh", "-c", 'exec "$@" -j "$(nproc)"', "sh", ninja, "-C", str(build.parent), *wanted])
+
+
+def ours(program: Path, folder: Path, *arguments: object, ends_at: str | None = None) -> Side:
+    """ext-builder with its cache and its wheel in `folder`."""
+    common = ["--offline", "--json", "--python", sys.executable, "--out", folder / "dist"]
+    command = [str(word) for word in [program, *arguments, *common]]
+    return Side(command, {"GPURIG_CACHE_DIR": str(folder / "cache")}, ends_at)
+
+
+def run(side: Side, cores: list[int]) -> Result:
+    pinned = ["taskset", "--cpu-list", ",".join(map(str, cores)), *side.command]
+    with tempfile.TemporaryFile("w+") as stdout:
+        began, is_stopped = time.monotonic(), False
+        child = subprocess.Popen(pinned, env={**os.environ, **side.env}, stdout=stdout, stderr=subprocess.PIPE)
+        for line in child.stderr or []:
+            print(line.decode(), end="", file=sys.stderr, flush=True)
+            if line.decode().strip() == side.ends_at:
+                is_stopped = True
+                os.kill(child.pid, 15)
+        _, status, usage = os.wait4(child.pid, 0)
+        wall, child.returncode = time.monotonic() - began, status
+        stdout.seek(0)
+        result = Result(wall, usage.ru_utime + usage.ru_stime, stdout.read())
+    if status != 0 and not is_stopped:
+        raise RuntimeError(f"{shlex.join(side.command)} failed\n{result.stdout}")
+    return result
+
+
+def race(first: Side, second: Side, cores: list[int]) -> tuple[Result, Result]:
+    """Run both at once, each on its own half of `cores`."""
+    half = len(cores) // 2
+    with ThreadPoolExecutor() as pool:
+        one, other = pool.submit(run, first, cores[:half]), pool.submit(run, second, cores[half : 2 * half])
+        return one.result(), other.result()

@@ -1,0 +1,71 @@
+//! Builds for several GPU targets.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use gpurig_host::fs;
+use serde_json::json;
+
+use crate::harness::Scratch;
+use crate::run::{Finished, run};
+use crate::tools::TOOLS;
+
+/// The machine code in the wheel, as NVIDIA's own tool extracts it.
+fn cubins(built: &Finished) -> BTreeSet<Vec<u8>> {
+    let [site, out] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    zip::ZipArchive::new(std::fs::File::open(built.wheel()).unwrap()).unwrap().extract(site.path()).unwrap();
+    let library = fs::list(site.path()).into_iter().find(|path| fs::name(path).ends_with(".so")).unwrap();
+    run(Command::new(TOOLS.cuobjdump()).args(["-xelf", "all"]).arg(library).current_dir(out.path()))
+        .succeeded();
+    fs::list(out.path()).iter().map(|cubin| std::fs::read(cubin).unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
+fn a_new_target_alone_is_compiled_and_the_code_is_that_of_one_nvcc_run() {
+    let (scratch, whole) = (Scratch::of_manifest(), Scratch::of_manifest());
+    for scratch in [&scratch, &whole] {
+        // nvcc makes up the name of a private kernel.
+        let code = "namespace { __global__ void store(int *out) { *out = 1; } }\n\
+            void launch(int *out) { store<<<1, 1>>>(out); }\nint kernel_answer() { return 1; }\n";
+        scratch.write("source/csrc/kernel.cu", code);
+    }
+    let build = |archs| run(&mut scratch.build("source", &["--arch", archs, "--explain", "--timings"]));
+    assert_eq!(build("80;90").units(), (2, 0));
+    assert_eq!(build("90").units(), (0, 2));
+
+    let added = build("80;86;90");
+    let reason = "the cache has it for the other targets, and not for 86";
+    assert_eq!(added.json()["explanations"], json!([{"unit": "kernel.cu", "reason": reason}]));
+    assert!(added.chart().contains("sample: 1 compiles") && added.chart().contains("kernel.cu for 86"));
+    assert_eq!(added.targets(), r#"["sm_80","sm_86","sm_90"]"#);
+
+    let at_once = run(whole.build("source", &["--arch", "80;86;90", "--timings"]).env("NVCC_THREADS", "2"));
+    assert!(!at_once.chart().contains("kernel.cu for"));
+    assert!(cubins(&added).len() == 3 && cubins(&added) == cubins(&at_once));
+}
+
+#[test]
+#[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
+fn a_unit_that_can_see_its_list_of_targets_is_compiled_for_all_at_once() {
+    let scratch = Scratch::of_manifest();
+    let count = "int all[] = {__CUDA_ARCH_LIST__}; return sizeof all / sizeof *all";
+    scratch.edit("source/csrc/kernel.cu", "return ANSWER", count);
+    run(&mut scratch.build("source", &["--arch", "80"])).succeeded();
+    run(&mut scratch.build("source", &["--arch", "90"])).succeeded();
+    let built = run(&mut scratch.build("source", &["--arch", "80;90"]));
+    assert_eq!(scratch.python_with(&built, "import sample_one; print(sample_one.kernel)"), "2");
+}
+
+#[test]
+#[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
+fn one_ptx_serves_all_targets_and_its_wheel_never_stands_for_a_plain_one() {
+    let scratch = Scratch::of_manifest();
+    let build = |args: &[&str]| run(scratch.build("source", &["--arch", "80;90"]).args(args)).succeeded();
+    let once = build(&["--ptx-once", "--timings", "--out", "wheels"]);
+    assert!(once.chart().contains("sample: 2 compiles"));
+    assert_eq!(once.targets(), r#"["sm_80","sm_90"]"#);
+    let plain = build(&["--find-links", "wheels"]);
+    assert!(plain.stderr.contains("it was built with --ptx-once"), "{}", plain.stderr);
+    assert_eq!(plain.units(), (1, 1));
+}

@@ -1,0 +1,5 @@
+#pragma once
+
+#include <gpurig_standard.h>
+
+#include <ATen/cuda/detail/PhiloxCudaStateRaw.cuh>

@@ -1,0 +1,46 @@
+//! Getting what the benchmarks of build speed need, and running them.
+
+use std::ffi::OsString;
+use std::process::Command;
+
+use gpurig_host::{Context, Environment};
+use toolchain_probe::Torch;
+
+use crate::tools::{self, Result, cargo, root};
+
+const TORCH: &str = "2.11.0";
+const SDISTS: [(&str, &str, &str); 2] =
+    [("--flash-attn", "flash-attn", "2.8.3"), ("--transformer-engine", "transformer-engine-torch", "2.21.0")];
+
+pub(crate) fn run(args: &[OsString]) -> Result {
+    tools::run(&mut cargo(&["build", "--release", "--locked", "--bin", "ext-builder"]))?;
+    let mut command = tools::with_context(&Environment::current()?, prepare)?;
+    tools::run(command.args(args))
+}
+
+/// The tools go into the user's cache, where a build would put them too.
+fn prepare(context: &Context) -> Result<Command> {
+    let python = gpurig_python::torch_environment(TORCH, context)?;
+    let cuda = Torch::find(&python)?.and_then(|torch| torch.cuda).ok_or("this torch is not for CUDA")?;
+    let toolkit = gpurig_python::install_toolkit(&python, cuda, context)?;
+    let ninja = gpurig_python::package_folder(&python, &["ninja"], context)?.join("bin");
+
+    let mut command = Command::new(&python.executable);
+    command
+        .env("CUDA_HOME", gpurig_python::cuda_home::assemble(&toolkit, &python, context)?)
+        .env("PATH", context.env.clone().prepend("PATH", ninja).get("PATH").unwrap_or_default())
+        .args(["benches/build_speed/compare.py", "--ext-builder"])
+        .arg(
+            root()
+                .join(context.env.get("CARGO_TARGET_DIR").unwrap_or("target".into()))
+                .join("release/ext-builder"),
+        );
+    for (flag, name, version) in SDISTS {
+        let sdist = match gpurig_python::sdist_if_cached(name, version, context)? {
+            Some(sdist) => sdist,
+            None => gpurig_python::fetch_sdist(name, &format!("=={version}"), Some(&python), context)?,
+        };
+        command.arg(flag).arg(sdist);
+    }
+    Ok(command)
+}
