@@ -1,7 +1,7 @@
 """Time env-provision beside `conda create` and pip, on the same packages, cold and then warm.
 
 Usage: python3 benches/env_provision.py ENV_PROVISION CONDA SCRATCH
-Each side gets empty caches under SCRATCH, which needs 20 GB. A mamba beside CONDA is used as env-provision would use it.
+Each side gets empty caches under SCRATCH, which needs 20 GB. env-provision uses a mamba that lies beside CONDA.
 """
 
 import json
@@ -51,7 +51,9 @@ class Side:
 
 def by_hand(side: Side, conda: Path, name: str) -> tuple[float, float]:
     """The seconds of all steps, and of pip's alone."""
-    create, _ = side.run(conda, "create", "-y", "-n", name, "--override-channels", "-c", "conda-forge", "python=3.11", "pip")
+    create, _ = side.run(
+        conda, "create", "-y", "-n", name, "--override-channels", "-c", "conda-forge", "python=3.11", "pip"
+    )
     python = side.folder / "envs" / name / "bin/python"
     steps = [["-U", *TOOLS], [TORCH], ["-r", "requirements.txt"]]
     installs = sum(side.run(python, "-m", "pip", "install", *step)[0] for step in steps)

@@ -106,7 +106,9 @@ def targets(bench: Bench) -> Rows:
 
 def headers(bench: Bench) -> Rows:
     """transformer_engine_torch, or with --every a slice of it, which gains from a precompiled header."""
-    upstream, source = (unpack(bench.options.transformer_engine, bench.folder / name) for name in ["upstream", "source"])
+    upstream, source = (
+        unpack(bench.options.transformer_engine, bench.folder / name) for name in ["upstream", "source"]
+    )
     files = sorted(source.glob("csrc/**/*.cpp"))
     kept = files[:: bench.options.every]
     for file in set(files) - set(kept):
@@ -135,7 +137,9 @@ def scaled(bench: Bench, what: str, *selection: str) -> Rows:
     with ThreadPoolExecutor() as pool:
         reference = pool.submit(run, baseline(bench.upstream(), [REFERENCE_UNIT]), cores)
         mine, unit = run(build, cores), reference.result().wall
-    yield row(f"{what}, beside upstream's complete build scaled from {unit:.0f} s", unit * COMPLETE_BUILD_IN_UNITS, mine.wall)
+    yield row(
+        f"{what}, beside upstream's complete build scaled from {unit:.0f} s", unit * COMPLETE_BUILD_IN_UNITS, mine.wall
+    )
     yield f"| Its CPU time and peak memory | | {mine.cpu:,.0f} s, {mine.report()['peak_memory'] / 2**30:.1f} GiB | |"
     yield from beside_import(bench, build)
 

@@ -84,7 +84,8 @@ fn as_root_mpi_tools_notice_a_shared_file_system() {
     site.cluster.shell(2, &format!("mount --bind {} {}", site.private(1, "").display(), site.inside("")));
     let done = site.ask(&["-H", "n[1-3]:1", TEST]).succeeded();
     assert!(
-        done.stderr.contains("Nothing to copy to n2") && done.json()["copied_to"].to_string() == r#"["n3"]"#,
+        done.stderr.contains("Nothing to copy to n2")
+            && done.json()["copied_to"] == serde_json::json!(["n3"]),
         "{done:?}"
     );
 }

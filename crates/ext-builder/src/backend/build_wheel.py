@@ -38,7 +38,7 @@ def drop_private_rpaths(private: "list[str]") -> None:
 
     for settings, name in itertools.product([sysconfig.get_config_vars(), os.environ], LINK_VARIABLES):
         command = settings.get(name) or ""
-        if any(folder in command for folder in private):
+        if any(folder in command.replace("\\ ", " ") for folder in private):
             settings[name] = shlex.join(word for word in shlex.split(command) if not is_private_rpath(word))
 
 
