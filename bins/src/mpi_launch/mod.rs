@@ -142,6 +142,11 @@ fn diagnose(
 }
 
 fn parse(file: &Path, output: &Output) -> Result<ExitCode> {
+    if output.chart.as_ref().is_some_and(|chart| {
+        chart.canonicalize().is_ok_and(|chart| file.canonicalize().is_ok_and(|log| log == chart))
+    }) {
+        return Err(Error::input("--chart names the log itself", "give the chart a name of its own"));
+    }
     let mut results =
         if file == Path::new("-") { Results::parse(std::io::stdin().lock()) } else { Results::read(file) }?;
     output.min_busbw.into_iter().for_each(|least| results.require_busbw(least));

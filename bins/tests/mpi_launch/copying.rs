@@ -79,6 +79,26 @@ fn as_root_mpi_tools_touch_nothing_outside_the_working_folder_unless_it_is_named
 
 #[test]
 #[ignore = "needs root, sshd and Open MPI"]
+fn as_root_mpi_tools_follow_a_hosts_links_to_a_folder_and_not_out_of_it() {
+    let site = Site::with_ssh(2);
+    let link = |to: &str, at| std::os::unix::fs::symlink(site.inside(to), at).unwrap();
+    for name in ["data/it's $work/kept", "outside/say", "elsewhere/own.so"] {
+        fs::write(&site.private(2, name), "theirs").unwrap();
+    }
+    link("data", site.private(2, "new parent"));
+    link("outside", site.private(2, "data/it's $work/bin"));
+    link("elsewhere", site.private(2, "lib"));
+    link("absent", site.work(1, "build/dangling"));
+    fs::write(&site.private(1, "lib/own.so"), "ours").unwrap();
+    site.script("bin/say", "echo '>hi'");
+    let done = site.ask(&["--sync", &site.inside("lib"), "-H", "n[1-2]:1", "bin/say"]).succeeded();
+    assert_eq!(done.said(), ["hi"; 2]);
+    let theirs = |name| std::fs::read_to_string(site.private(2, name)).unwrap();
+    assert_eq!([theirs("outside/say"), theirs("elsewhere/own.so")], ["theirs", "ours"]);
+}
+
+#[test]
+#[ignore = "needs root, sshd and Open MPI"]
 fn as_root_mpi_tools_notice_a_shared_file_system() {
     let site = Site::with_ssh(3);
     site.cluster.shell(2, &format!("mount --bind {} {}", site.private(1, "").display(), site.inside("")));

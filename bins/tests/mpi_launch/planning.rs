@@ -72,6 +72,10 @@ fn the_dtk_profile_gives_the_sites_own_arguments() {
         bare.plan("-np 3 --hosts a --tcp-iface ib0 --ssh-port 22 ./test", &[("GPURIG_MPI_PROFILE", "dtk")]),
     );
     assert!(changed.contains("include ib0 --mca plm_rsh_args '-p 22' -x PATH -np 3 -H a:4"), "{changed}");
+    let own = [("OMPI_MCA_plm_rsh_args", "-i key"), ("OMPI_MCA_btl_tcp_if_exclude", "lo")];
+    let yielding = bare.plan("--profile dtk -H a ./test", &own);
+    assert_eq!(yielding.json()["variables"]["OMPI_MCA_plm_rsh_agent"], "ssh -p 3333");
+    assert!(!yielding.stdout.contains("plm_rsh_args") && !yielding.stdout.contains("btl_tcp_if_include"));
 }
 
 #[test]

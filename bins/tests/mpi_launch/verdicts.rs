@@ -49,6 +49,8 @@ fn as_root_mpi_tools_let_no_bad_run_pass() {
     launch(&["--min-busbw", "9000", TEST, "-n", "1"]).failed(1, "asks for 9000");
     launch(&["--min-busbw", "1", "true"]).failed(1, "no table");
     launch(&[TEST, "-h"]).failed(1, "usage: ");
+    site.script("scripts/broadcast_perf", "exit 0");
+    launch(&["scripts/broadcast_perf"]).failed(1, "no table");
     assert_eq!(launch(&["sh", "-c", "exit 42"]).failed(42, "exit code 42").json()["exit_code"], 42);
 
     // Each rank runs alone, as one that was built without MPI does, and the launcher exits 0.
@@ -105,4 +107,11 @@ fn as_root_mpi_tools_stream_output_and_leave_no_rank_after_any_signal() {
         ["timeout"]
     );
     assert_eq!(left(), "00");
+
+    site.script("scripts/loud", "head -c 9000000 /dev/zero >&2 & exec sleep 777");
+    let mut command = site.command(&["--timeout", "4", "-H", "n[1-2]:1", "scripts/loud"]);
+    let unread = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("the ranks run", || left() != "00");
+    wait_until("the ranks have gone, although nobody reads their output", || left() == "00");
+    assert_eq!(unread.wait_with_output().unwrap().status.code(), Some(1));
 }

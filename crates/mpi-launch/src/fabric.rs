@@ -27,7 +27,7 @@ pub(crate) enum Route {
     SharedMemory,
     /// The profile's MCA settings decide.
     Stated,
-    /// The hosts have RDMA, and srun does not tell whether the MPI has UCX.
+    /// The hosts have RDMA, and the MPI is not known to have UCX.
     MpisOwn,
 }
 
@@ -84,6 +84,10 @@ impl Fabric {
             None if !has_rdma => (Route::Tcp, "TCP, as not every host has RDMA for UCX"),
             None if is_srun => (Route::MpisOwn, "its own choice of transport, as every host has RDMA"),
             None if setup.launcher.has_ucx(context) => (Route::UcxOverRdma, "UCX, as every host has RDMA"),
+            // Holding its libfabric to TCP would hold that of NCCL's plugin too.
+            None if setup.family() == Family::Mpich => {
+                (Route::MpisOwn, "its own choice of transport, as it has no UCX")
+            }
             None => (Route::Tcp, "TCP, as this MPI has no UCX"),
         };
         Ok(Self { route, why, network })

@@ -92,7 +92,7 @@ fn report(prepared: &Prepared) -> Report {
         groups: prepared.comparison.groups(&prepared.looks),
         copied_to: prepared.copied_to.clone(),
         memory_gbps: prepared.memory_gbps.clone(),
-        results: Results { verdict, avg_busbw: None, rows: Vec::new(), findings },
+        results: Results { verdict, avg_busbw: None, lowest_average: None, rows: Vec::new(), findings },
         exit_code: u8::from(verdict != Verdict::Ok),
         seconds: None,
     }

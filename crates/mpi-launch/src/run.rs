@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant, SystemTime};
 
-use gpurig_host::{CancelToken, Command, Context, IoContext, fs};
+use gpurig_host::{CancelToken, Child, Command, Context, IoContext, fs};
 use gpurig_slurm::fold_hosts;
 
 use crate::event::OnEvent;
@@ -30,6 +30,9 @@ const GRACE: Duration = Duration::from_secs(3);
 /// Linux takes no argument of more than 128 KiB.
 const LONGEST_ARGUMENT: usize = 100_000;
 
+/// How long the launch may take, which may be learned while it runs.
+type Limit<'a> = &'a (dyn Fn() -> Option<Duration> + Sync);
+
 /// How a launch ended.
 pub(crate) struct Outcome {
     pub(crate) results: Results,
@@ -43,7 +46,7 @@ pub(crate) struct Outcome {
 pub(crate) fn run(
     plan: &Plan,
     prepared: &Prepared,
-    limit: &dyn Fn() -> Option<Duration>,
+    limit: Limit,
     on_output: OnEvent,
     context: &Context,
 ) -> Result<Outcome> {
@@ -60,34 +63,48 @@ pub(crate) fn run(
     let (sender, output) = mpsc::sync_channel(64);
     let pipe = |wrap| relay(wrap, sender.clone()).cannot("talk to", Path::new(&argv[0]));
     let command = Command::new(&argv[0], &env).args(&argv[1..]).env(MARK, &mark).ending_gently();
-    let mut child = command.spawn_with(pipe(Event::Stdout)?, pipe(Event::Stderr)?)?;
+    let child = command.spawn_with(pipe(Event::Stdout)?, pipe(Event::Stderr)?)?;
     drop(sender);
-    let (began, mut listener) = (
-        Instant::now(),
-        Listener { output, lines: Default::default(), reader: Reader::default(), on_output },
-    );
+    let mut listener = Listener { output, lines: Default::default(), reader: Reader::default(), on_output };
+    // Whoever takes the output may stall, and the ranks must end all the same.
+    let (status, time) = std::thread::scope(|scope| {
+        let watcher =
+            scope.spawn(|| watch(child, limit, &|| sweep(plan, &mark, prepared, context), context.cancel));
+        while !watcher.is_finished() {
+            listener.hear(TICK);
+        }
+        watcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    let reader = listener.finish();
+    context.cancel.check()?;
+    Ok(Outcome::new(reader, status, time, plan, prepared))
+}
+
+/// Sees the launcher to its end. Returns its status, unless it had to be stopped, and how long it ran.
+fn watch(
+    mut child: Child,
+    limit: Limit,
+    sweep: &dyn Fn(),
+    cancel: &CancelToken,
+) -> Result<(Option<ExitStatus>, Duration)> {
+    let began = Instant::now();
     let status = loop {
-        listener.hear(TICK);
+        std::thread::sleep(TICK);
         if let Some(exit) = child.poll()? {
             break Some(exit.status);
-        } else if context.cancel.check().is_err() || limit().is_some_and(|limit| began.elapsed() > limit) {
+        } else if cancel.check().is_err() || limit().is_some_and(|limit| began.elapsed() > limit) {
             break None;
         }
     };
     let time = began.elapsed();
     if status.is_none() {
         child.kill();
-        while child.poll()?.is_none() && began.elapsed() < time + GRACE {
-            listener.hear(TICK);
-        }
+        let _ = child.wait(GRACE, &CancelToken::default());
     }
     if !status.is_some_and(|status| status.success()) {
-        sweep(plan, &mark, prepared, context);
+        sweep();
     }
-    drop(child);
-    let reader = listener.finish();
-    context.cancel.check()?;
-    Ok(Outcome::new(reader, status, time, plan, prepared))
+    Ok((status, time))
 }
 
 impl Outcome {
@@ -100,7 +117,9 @@ impl Outcome {
     ) -> Self {
         let code = status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or_default()));
         let least = prepared.setup.request.min_busbw;
-        let is_test = reader.is_test() || prepared.setup.is_named_as_a_test() && code != Some(0);
+        let is_test = reader.is_test()
+            || prepared.setup.runs_a_known_test()
+            || prepared.setup.is_named_as_a_test() && code != Some(0);
         let (cause, mut results) = (
             reader.cause().map(|line| format!(": {line}")).unwrap_or_default(),
             reader.finish(Some(plan.np)),

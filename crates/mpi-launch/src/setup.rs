@@ -11,6 +11,9 @@ use crate::profile::Mode;
 use crate::sync::Cargo;
 use crate::{Error, ErrorKind, Finding, Host, Request, Result};
 
+/// Those of nccl-tests and rccl-tests.
+const COLLECTIVES: &str = "all_gather all_reduce alltoall alltoallv broadcast gather hypercube reduce reduce_scatter scatter sendrecv";
+
 const MOST_LOCAL_RANKS: u32 = 4096;
 
 pub(crate) struct Setup<'a> {
@@ -136,6 +139,14 @@ impl<'a> Setup<'a> {
     /// nccl-tests and rccl-tests name all of their programs so.
     pub(crate) fn is_named_as_a_test(&self) -> bool {
         self.programs().iter().any(|program| program.ends_with("_perf") || program.ends_with("_perf_mpi"))
+    }
+
+    /// Such a program must print a table, whereas a user's own `x_perf` need not.
+    pub(crate) fn runs_a_known_test(&self) -> bool {
+        let name =
+            self.command.first().map(|program| gpurig_host::fs::name(program.as_ref())).unwrap_or_default();
+        let collective = name.trim_end_matches("_mpi").strip_suffix("_perf");
+        collective.is_some_and(|collective| COLLECTIVES.split(' ').any(|known| known == collective))
     }
 }
 

@@ -98,8 +98,10 @@ impl Allocation {
 
 /// `env` without the variables that srun takes for requests. Those of a batch script or an outer step fit no other step.
 pub fn without_step_requests(env: &Environment) -> Environment {
-    const STARTS: [&str; 7] = [
+    const STARTS: [&str; 9] = [
         "SLURM_CPU",
+        "SLURM_JOB_NUM_NODES",
+        "SLURM_NNODES",
         "SLURM_MEM_BIND",
         "SLURM_NTASKS",
         "SLURM_NPROCS",

@@ -21,7 +21,7 @@ use crate::{
     CancelToken, Environment, Error, Event, Finding, Host, Request, Result, Verdict, error, warning,
 };
 
-/// Each takes a launcher, two threads and a few descriptors on this machine.
+/// Each takes a launcher, three threads and a few descriptors on this machine.
 const MOST_AT_ONCE: usize = 512;
 /// With no timeout given, a pair gets ten times what the slowest so far has taken, within these bounds.
 const PATIENCE: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(600));
@@ -120,8 +120,13 @@ fn trial(
     // Only pairs with equal ranks can be compared.
     let slots = prepared.setup.hosts.iter().map(|host| host.slots).min().unwrap_or(1);
     let plan = prepared.plan(&pair.map(|name| Host { name: name.clone(), slots }), 2 * slots);
-    let learned =
-        || longest.lock().ok().and_then(|longest| *longest).map(|longest| (longest * 10).max(PATIENCE.0));
+    let learned = || {
+        longest
+            .lock()
+            .ok()
+            .and_then(|longest| *longest)
+            .map(|longest| (longest * 10).clamp(PATIENCE.0, PATIENCE.1))
+    };
     let limit = || prepared.setup.request.timeout.or_else(learned).or(Some(PATIENCE.1));
     let outcome = run(&plan, prepared, &limit, &drop, context)?;
     if let (Verdict::Ok, Ok(mut longest)) = (outcome.results.verdict, longest.lock()) {
@@ -222,6 +227,11 @@ impl Diagnosis {
                 "speed-not-compared",
                 "the program prints no bandwidth, so only failures were looked for",
                 "run one of nccl-tests",
+            ));
+        } else if self.reference_busbw == Some(0.0) {
+            doubts.push(cannot_tell(
+                "which host is slow, as the bandwidths are 0".into(),
+                "give larger sizes, such as -e 1G",
             ));
         } else if request.min_busbw.is_none() && self.good.len() + self.bad.len() == 2 {
             doubts.push(cannot_tell(

@@ -181,15 +181,16 @@ impl Search {
             .map(|(pair, _)| pair)
             .collect();
         let reference = self.reference();
-        let is_far_faster = |(_, score): &(Pair, Score)| matches!((score, reference), (Score::Ran(Some(figure)), Some(reference)) if figure * (1.0 - self.tolerance).powi(2) > reference);
-        Conclusion {
-            reference,
-            good,
-            bad,
-            undecided,
-            unexplained,
-            is_reference_doubtful: self.trials.iter().any(is_far_faster),
-        }
+        let is_far_faster = |figure: f64, margins| {
+            reference.is_some_and(|reference| figure * (1.0 - self.tolerance).powi(margins) > reference)
+        };
+        // A retest has fewer pairs beside it, so it gets a second margin.
+        let is_reference_doubtful = self.figures.iter().any(|&figure| is_far_faster(figure, 1))
+            || self
+                .trials
+                .iter()
+                .any(|(_, score)| matches!(*score, Score::Ran(Some(figure)) if is_far_faster(figure, 2)));
+        Conclusion { reference, good, bad, undecided, unexplained, is_reference_doubtful }
     }
 }
 
@@ -271,7 +272,7 @@ mod tests {
         assert_eq!((two.bad.len(), two.undecided.len()), (0, 2));
         let (all, _) = with_bad(8, |_| true, Score::Failed);
         assert_eq!((all.bad.len(), all.undecided.len()), (0, 8));
-        let (most, _) = with_bad(64, |node| node > 1, HALF);
+        let (most, _) = with_bad(64, |node| node > 1, Score::Ran(Some(60.0)));
         assert!(most.bad.is_empty() && most.is_reference_doubtful);
         let (cable, _) = search(8, |pair| if pair == [2, 3] { HALF } else { Score::Ran(Some(100.0)) });
         assert_eq!((cable.bad.len(), cable.unexplained), (0, vec![[2, 3]]));

@@ -35,13 +35,15 @@ impl Draft<'_> {
             self.set(if is_5 { "PRTE_MCA_ras" } else { "OMPI_MCA_ras" }, "^slurm");
         }
         if !self.setup.is_single_node {
-            if let Some(port) = self.setup.request.port() {
-                self.args(["--mca", "plm_rsh_args", &format!("-p {port}")]);
+            let mut words = self.live.ssh_options.clone();
+            if let Some(port) = self.setup.request.port().map(|port| format!("-p {port}")) {
+                match self.is_users("plm_rsh_args") || self.is_users("plm_ssh_args") {
+                    true => words.push(port),
+                    false => self.args(["--mca", "plm_rsh_args", &port]),
+                }
             }
-            if !self.live.ssh_options.is_empty()
-                && !self.user_flags().iter().any(|flag| flag.ends_with("_agent"))
-            {
-                let agent = format!("ssh {}", self.live.ssh_options.join(" "));
+            if !words.is_empty() && !self.user_flags().iter().any(|flag| flag.ends_with("_agent")) {
+                let agent = format!("ssh {}", words.join(" "));
                 self.set(if is_5 { "PRTE_MCA_plm_ssh_agent" } else { "OMPI_MCA_plm_rsh_agent" }, &agent);
             }
         }
@@ -81,9 +83,11 @@ impl Draft<'_> {
         // With the other interface, each rank would run alone.
         self.args([if self.setup.family() == Family::OpenMpi { "--mpi=pmix" } else { "--mpi=pmi2" }]);
         self.args(["--export=ALL", "--cpu-bind=none", "--kill-on-bad-exit=1", "--overlap", "--whole"]);
-        self.args([format!("--ntasks={}", self.plan.np), format!("--nodes={}", used.len())]);
+        self.args([format!("--ntasks={}", self.plan.np)]);
         if used.iter().all(|host| host.slots == used[0].slots) {
             let nodes = fold_hosts(used.iter().map(|host| &host.name));
+            // From 23.11, Slurm refuses this beside an arbitrary distribution.
+            self.args([format!("--nodes={}", used.len())]);
             self.args([format!("--ntasks-per-node={}", used[0].slots), format!("--nodelist={nodes}")]);
         } else {
             let places: Vec<_> =
@@ -95,10 +99,14 @@ impl Draft<'_> {
 
     /// Without the settings that the user made, since Open MPI refuses one that is given twice.
     fn own_mca(&self) -> Vec<(String, String)> {
-        let flags = self.user_flags();
-        let is_ours =
-            |name: &String| !flags.contains(name) && !self.setup.env.contains(&format!("OMPI_MCA_{name}"));
-        self.mca.iter().filter(|(name, _)| is_ours(name)).cloned().collect()
+        let clashes =
+            |name: &str| self.is_users(name) || self.is_users(&name.replace("_include", "_exclude"));
+        self.mca.iter().filter(|(name, _)| !clashes(name)).cloned().collect()
+    }
+
+    fn is_users(&self, setting: &str) -> bool {
+        self.user_flags().iter().any(|flag| flag == setting)
+            || ["OMPI", "PRTE"].iter().any(|layer| self.setup.env.contains(&format!("{layer}_MCA_{setting}")))
     }
 
     fn unless_given(&mut self, words: &[&str]) {

@@ -19,6 +19,8 @@ struct Document {
     config: Value,
     results: Vec<Value>,
     out_of_bounds: Value,
+    // Some releases spell it so.
+    #[serde(alias = "average_bus_bandwidith")]
     average_bus_bandwidth: Value,
     errors: Vec<Value>,
 }
@@ -56,7 +58,7 @@ pub(super) fn read(input: impl Read, reader: &mut Reader) -> Result<()> {
         reader.out_of_bounds();
     }
     let average = &document.average_bus_bandwidth;
-    if let Some(bandwidth) = average["bandwidth"].as_f64() {
+    if let Some(bandwidth) = average["bandwidth"].as_f64().or(average["bandwidith"].as_f64()) {
         reader.end(bandwidth, average["okay"] == false || average["okay"] == "false");
     }
     document

@@ -44,6 +44,8 @@ pub struct Results {
     pub verdict: Verdict,
     /// The average bus bandwidth in GB/s that the test states, or the mean of those of several tests.
     pub avg_busbw: Option<f64>,
+    #[serde(skip)]
+    pub(crate) lowest_average: Option<f64>,
     /// The first 100,000 rows.
     pub rows: Vec<Row>,
     /// The reasons for the verdict.
@@ -119,10 +121,10 @@ impl Results {
         Ok(reader.finish(None))
     }
 
-    /// Fails a run that has passed, if its average bus bandwidth is under `least` GB/s.
+    /// Fails a run that has passed, if the average bus bandwidth of any of its tests is under `least` GB/s.
     pub fn require_busbw(&mut self, least: f64) {
         if let Some(average) =
-            self.avg_busbw.filter(|average| self.verdict == Verdict::Ok && *average < least)
+            self.lowest_average.filter(|average| self.verdict == Verdict::Ok && *average < least)
         {
             let message =
                 format!("the average bus bandwidth is {average} GB/s, and --min-busbw asks for {least}");

@@ -21,6 +21,9 @@ fn pattern(text: &str) -> Regex {
 static LABEL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?:^[^#<]{0,120}|\[[^\]\[]*\])<std(?:out|err)>:|^ *[0-9]+:(?: |$)|^\[[0-9]+\] ")
 });
+static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;]*[mK]"));
+/// Given an option that it does not know, a test prints this and exits with 0.
+static USAGE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^USAGE: [a-z_]+_perf"));
 static RANK: LazyLock<Regex> = LazyLock::new(|| pattern(r"^Rank +([0-9]+) .*Pid +[0-9]+ on +([^ ]+) device"));
 /// What follows the host's name in one of NCCL's log lines.
 static LOG: LazyLock<Regex> = LazyLock::new(|| pattern(r":[0-9]+:[0-9]+ \[-?[0-9]+\] "));
@@ -61,6 +64,7 @@ pub(crate) struct Reader {
     headings: usize,
     ended: usize,
     sum_of_averages: f64,
+    lowest_average: Option<f64>,
     overlapped: bool,
     /// The ranks of one process.
     ranks_each: u32,
@@ -77,12 +81,16 @@ pub(crate) struct Reader {
 
 impl Reader {
     fn line(&mut self, line: &str) {
+        let line = COLOUR.replace_all(line, "");
         let line = LABEL.replace_all(line.trim_start_matches('\u{feff}').trim_end(), "");
         let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\0');
         if let Some(comment) = line.strip_prefix('#') {
             return self.comment(comment.trim());
         } else if TEST_FAILURE.is_match(line) {
             return self.fail(line);
+        } else if USAGE.is_match(line) {
+            self.announced += 1;
+            return self.fail("it only printed its usage, so check its arguments; ours go before it");
         } else if self.crash.is_none() && CRASH.is_match(line) {
             self.crash = Some(excerpt(line));
         }
@@ -134,6 +142,7 @@ impl Reader {
             ["Avg", "bus", ..] => {
                 stated().into_iter().for_each(|average| self.end(average, comment.contains("FAILED")))
             }
+            [.., "FAILED"] => self.fail(comment),
             _ => {
                 if let Some(columns) = Columns::from_heading(&words) {
                     (self.columns, self.headings) = (Some(columns), self.headings + 1);
@@ -175,7 +184,9 @@ impl Reader {
 
     pub(super) fn end(&mut self, average: f64, is_too_slow: bool) {
         self.ended += 1;
-        self.sum_of_averages += if average.is_finite() { average } else { 0.0 };
+        let average = if average.is_finite() { average } else { 0.0 };
+        self.sum_of_averages += average;
+        self.lowest_average = Some(self.lowest_average.map_or(average, |lowest| lowest.min(average)));
         self.too_slow |= is_too_slow;
     }
 
@@ -259,7 +270,7 @@ impl Reader {
             findings.push(warning("too-many-rows", message, "split the log to see the rest"));
         }
         let avg_busbw = (self.ended > 0).then(|| self.sum_of_averages / self.ended as f64);
-        Results { verdict, avg_busbw, rows: self.rows, findings }
+        Results { verdict, avg_busbw, lowest_average: self.lowest_average, rows: self.rows, findings }
     }
 }
 

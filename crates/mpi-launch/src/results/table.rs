@@ -9,6 +9,8 @@ pub(super) struct Columns {
     /// The columns of one measure. The first four are the time, the two bandwidths and the errors.
     width: usize,
     measures: usize,
+    /// Those after the last measure, which rccl-tests adds for `-A 1`.
+    trailing: usize,
     /// Old releases print the largest error instead, which need not be 0.
     counts_wrong: bool,
 }
@@ -24,6 +26,8 @@ impl Columns {
     /// `words` are those of a comment.
     pub(super) fn from_heading(words: &[&str]) -> Option<Self> {
         let words = words.strip_suffix(&["timestamp"]).unwrap_or(words);
+        let measured = words.strip_suffix(&["algo", "proto", "nchannels"]).unwrap_or(words);
+        let (words, trailing) = (measured, words.len() - measured.len());
         let times: Vec<_> = (0..words.len()).filter(|&index| words[index].ends_with("time")).collect();
         let (&first, width) = (times.first()?, times.get(1).unwrap_or(&words.len()) - times[0]);
         let is_whole = words.len() == first + width * times.len() && width >= 4;
@@ -31,6 +35,7 @@ impl Columns {
             leading: words[..first].iter().map(|&word| word.into()).collect(),
             width,
             measures: times.len(),
+            trailing,
             counts_wrong: words[first + 3] == "#wrong",
         })
     }
@@ -40,6 +45,7 @@ impl Columns {
             [rest @ .., day, clock] if clock.contains(':') && day.contains('-') => rest,
             _ => words,
         };
+        let words = &words[..words.len().checked_sub(self.trailing)?];
         let (leading, figures) =
             words.split_at_checked(words.len().checked_sub(self.width * self.measures)?)?;
         let mut names: Vec<_> = self.leading.iter().collect();

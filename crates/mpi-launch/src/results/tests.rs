@@ -46,6 +46,27 @@ fn holds(found: &Value, expected: &Value) -> bool {
 }
 
 #[test]
+fn a_good_test_hides_no_bad_one_in_the_same_log() {
+    let good = sample("current");
+    for bad in ["invalid option 'H'\nUSAGE: all_reduce_perf \n", "# Bitwise mismatches : 12 FAILED\n"] {
+        assert_eq!(parse(&format!("{good}{bad}")).verdict, Verdict::Failed, "{bad}");
+    }
+    let mut both = parse(&(good + &sample("rccl")));
+    assert!(both.verdict == Verdict::Ok && both.avg_busbw > Some(100.0));
+    both.require_busbw(100.0);
+    assert_eq!(both.verdict, Verdict::Failed);
+}
+
+#[test]
+fn colours_and_the_columns_of_rccls_algorithm_change_nothing() {
+    let log = relaid(
+        |row| format!("\x1b[32m{row} RING LL 16\x1b[0m"),
+        |heading| format!("{heading} algo proto nchannels"),
+    );
+    assert_eq!(parse(&log), parse(&sample("current")));
+}
+
+#[test]
 fn every_sample_gives_what_is_expected_also_as_windows_saves_it() {
     let expected: Value =
         serde_json::from_slice(&std::fs::read(samples().join("expected.json")).unwrap()).unwrap();

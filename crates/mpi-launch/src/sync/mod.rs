@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) use cargo::Cargo;
-use gpurig_host::{Command, Context, text};
+use gpurig_host::{Command, Context, shell, text};
 use gpurig_slurm::fold_hosts;
 use tempfile::TempPath;
 
@@ -20,15 +20,13 @@ use crate::{Finding, Result, error};
 const MARKER: &str = ".mpi-launch-seen-";
 /// rsync itself gives up after two silent minutes.
 const DEADLINE: Duration = Duration::from_secs(24 * 3600);
-/// Missing parents are made, and those that exist are left as they are.
-const OPTIONS: [&str; 10] = [
+const OPTIONS: [&str; 9] = [
     "--recursive",
     "--links",
     "--perms",
     "--times",
     "--omit-dir-times",
     "--relative",
-    "--no-implied-dirs",
     "--protect-args",
     "--timeout=120",
     "--out-format=%i %n",
@@ -95,27 +93,41 @@ pub(crate) fn deliver(
         return Ok(Vec::new());
     }
     context.step(format!("Copying what differs to {}", fold_hosts(deliveries.iter().map(|due| &due.host))));
-    let outcomes = remote.each(deliveries, |due| {
-        let rsync = |paths: &[PathBuf], flag: Option<&str>| {
+    let outcomes: Vec<Result<_>> = remote.each(deliveries, |due| {
+        // Only `dir` itself is sure to be reached through the host's links.
+        let rsync = |dir: &Path, paths: &[PathBuf], flag: Option<&str>| {
             if paths.is_empty() {
                 return Ok(String::new());
             }
             let ssh = format!("--rsh=ssh {}", remote.ssh_options(&due.host).join(" "));
-            let command =
-                Command::new("rsync", context.env).args(OPTIONS).args([ssh, format!("--exclude={MARKER}*")]);
+            let there =
+                format!("--rsync-path=mkdir -p {} && rsync", shell::join([&dir.display().to_string()]));
+            let command = Command::new("rsync", context.env).args(OPTIONS).args([
+                ssh,
+                there,
+                format!("--exclude={MARKER}*"),
+            ]);
             let command = command.args(flag).args(by_content.then_some("--checksum"));
-            // The slash makes rsync follow a folder that is a link.
-            let sources = paths.iter().map(|path| if path.is_dir() { path.join("") } else { path.clone() });
-            let command = command.args(sources).arg(format!("{}:/", due.host));
+            let sources = paths.iter().map(|path| {
+                let source = dir.join(".").join(path.strip_prefix(dir).unwrap_or(path));
+                // The slash makes rsync follow a folder that is a link.
+                if path.is_dir() { source.join("") } else { source }
+            });
+            let command = command.args(sources).arg(format!("{}:{}/", due.host, dir.display()));
             command.output(DEADLINE, context.cancel).map(|output| output.stdout)
         };
         // A link in the host's working folder may lead out of it, and is not followed.
-        rsync(&due.own, Some("--copy-unsafe-links"))?;
-        rsync(&due.named, Some("--keep-dirlinks"))
+        rsync(context.env.dir(), &due.own, None)?;
+        let mut lost = Vec::new();
+        for path in &due.named {
+            let listing = rsync(folder(path), std::slice::from_ref(path), Some("--keep-dirlinks"))?;
+            lost.extend(replaced(&listing).map(|file| folder(path).join(file).display().to_string()));
+        }
+        Ok(lost)
     });
     context.cancel.check()?;
     let outcomes = || outcomes.iter().zip(deliveries.iter().map(|due| &due.host));
-    let replaced = outcomes().filter_map(|(outcome, host)| Some((replaced(outcome.as_ref().ok()?)?, host)));
+    let replaced = outcomes().filter_map(|(outcome, host)| Some((summary(outcome.as_ref().ok()?)?, host)));
     for (files, hosts) in tally(replaced) {
         context.notice(format!("on {}, replaced {files}", fold_hosts(hosts)));
     }
@@ -129,14 +141,14 @@ pub(crate) fn deliver(
 }
 
 /// The files that a host had, and that rsync's `listing` shows as sent.
-fn replaced(listing: &str) -> Option<String> {
+fn replaced(listing: &str) -> impl Iterator<Item = &str> {
     let changes = listing.lines().filter_map(|line| line.split_once(' '));
     let is_replaced =
         |change: &str| (change.starts_with("<f") || change.starts_with("cL")) && !change.contains('+');
-    let files: Vec<_> = changes
-        .filter(|(change, _)| is_replaced(change))
-        .map(|(_, file)| format!("/{}", file.trim_start_matches([' ', '/'])))
-        .collect();
+    changes.filter(move |(change, _)| is_replaced(change)).map(|(_, file)| file.trim_start())
+}
+
+fn summary(files: &[String]) -> Option<String> {
     match files.split_at_checked(3) {
         Some((first, rest @ [_, ..])) => Some(format!("{} and {} more", first.join(", "), rest.len())),
         _ => Some(files.join(", ")).filter(|files| !files.is_empty()),
