@@ -14,6 +14,9 @@ fn a_wheel_is_used_again_until_anything_that_went_into_it_changes() {
     scratch.write("source/csrc/offset.h", format!("#include {:?}", scratch.path("outside/offset.h")));
     let version = format!("version=Path({:?}).read_text()", scratch.path("outside/version"));
     scratch.edit("source/setup.py", "version=\"1.0\"", &version);
+    // As pathlib does up to Python 3.10.
+    let accessor = "type('Accessor', (), {'stat': os.stat})().stat('/')\nimport torch\n";
+    scratch.edit("source/setup.py", "import torch\n", accessor);
     let command = || {
         let mut command = scratch.build("source", &["--cpu-only"]);
         command.env("SAMPLE_NO_KERNELS", "1");

@@ -64,7 +64,7 @@ impl Pipeline<'_> {
                 .notice(format!("the largest unit may need {needs}, and {memory_bound_by} leaves {memory}"));
         }
         match self.tree.filter(|_| survey.is_complete() || !options.dry_run) {
-            Some(tree) => self.build(survey, &package, tree, digest, &mut report)?,
+            Some(tree) => self.build(survey, &package, tree, &mut report)?,
             None => {
                 report.units =
                     UnitCounts { total: package.unit_count, compiled: package.unit_count, cached: 0 }
@@ -93,17 +93,9 @@ impl Pipeline<'_> {
         Ok(Some(report))
     }
 
-    fn build(
-        &self,
-        survey: Survey,
-        package: &Package,
-        tree: &Tree,
-        digest: Option<String>,
-        report: &mut Report,
-    ) -> Result<()> {
+    fn build(&self, survey: Survey, package: &Package, tree: &Tree, report: &mut Report) -> Result<()> {
         let Premises { options, context, work, .. } = self.premises;
-        let (wants, shelf) =
-            (survey.wants.clone(), reuse::shelf(self, &survey, package, tree, digest.as_deref())?);
+        let (wants, shelf) = (survey.wants.clone(), reuse::shelf(self, &survey, package, tree)?);
         let may_reuse = !(options.relink || options.keep_files || options.dry_run || options.fetch_only);
         if let Some(target) = survey.target.as_ref().filter(|_| may_reuse)
             && let Some((wheel, finished)) = shelf.take()
@@ -149,7 +141,7 @@ impl Pipeline<'_> {
         wheel::relabel(
             &raw,
             &labelled,
-            &label(&report.plan, options.ptx_once, digest),
+            &label(&report.plan, options.ptx_once, tree.digest()),
             package.remark.as_deref(),
         )?;
         let carried =
@@ -164,7 +156,7 @@ impl Pipeline<'_> {
             .iter()
             .for_each(|name| context.notice(format!("{name} came with the source, and was not built here")));
         let proof = verifier.prove(&labelled, &|_| Ok(()))?;
-        let is_lasting = is_provided && is_lasting(&proof.verification);
+        let is_lasting = is_provided && !tree.was_edited() && is_lasting(&proof.verification);
         if let Some(watched) = watch.close(began, &work.dirs(), &package.name).filter(|_| is_lasting) {
             let (file_name, units, rewrites) =
                 (fs::name(&labelled), report.units.total, report.rewrites.clone());

@@ -1,5 +1,7 @@
 //! Telling whether a build would make the same wheel as the last of its kind.
 
+use std::path::Path;
+
 use gpurig_host::{Result, fs};
 
 use crate::cache::{KeyHasher, Shelf, Watch};
@@ -9,7 +11,7 @@ use crate::setup::{Survey, Toolchain};
 use crate::source::Tree;
 
 /// Variables that differ between two shells or two jobs, and that no build has a use for. `*` ends a prefix.
-const INCIDENTAL: [&str; 20] = [
+const INCIDENTAL: [&str; 22] = [
     "_",
     "COLORTERM",
     "COLUMNS",
@@ -23,23 +25,19 @@ const INCIDENTAL: [&str; 20] = [
     "SLURM_*",
     "SSH_*",
     "STY",
-    "TERM*",
+    "TERM",
+    "TERM_*",
     "TMUX*",
     "VSCODE_*",
-    "WINDOW*",
+    "WINDOW",
+    "WINDOWID",
     "XDG_RUNTIME_DIR",
     "XDG_SESSION_*",
     "MAX_JOBS",
 ];
 
-/// The place for this build's wheel. `digest` is that of `tree`. A verdict holds for one machine, GPUs and driver included.
-pub(crate) fn shelf(
-    pipeline: &Pipeline,
-    survey: &Survey,
-    package: &Package,
-    tree: &Tree,
-    digest: Option<&str>,
-) -> Result<Shelf> {
+/// The place for this build's wheel. A verdict holds for one machine, GPUs and driver included.
+pub(crate) fn shelf(pipeline: &Pipeline, survey: &Survey, package: &Package, tree: &Tree) -> Result<Shelf> {
     let (options, context) = (pipeline.premises.options, pipeline.premises.context);
     let Survey { wants, target, cuda, rocm, compilers, .. } = survey;
     let python = target.as_ref().map(|target| &target.python.executable);
@@ -48,6 +46,7 @@ pub(crate) fn shelf(
         .field(format!("{:?}", (&package.name, &package.version, &package.selection, wants, python)))
         .finish();
 
+    let digest = tree.digest();
     let sdist = digest
         .is_none()
         .then(|| std::fs::read(tree.origin()).unwrap_or_else(|_| crate::unit::text(tree.top()).into()));
@@ -74,7 +73,7 @@ pub(crate) fn watch_surroundings(toolchain: &Toolchain, watch: &Watch) {
     let Toolchain { target, env, libraries, .. } = toolchain;
     let named = env.get("PYTHONPATH").unwrap_or_default();
     watch.add_listings(std::env::split_paths(&named).chain([target.python.site.clone()]));
-    watch.add([&target.python.executable]);
+    watch.add([&target.python.executable, Path::new("/etc/ld.so.cache")]);
     watch.add(target.torch.iter().flat_map(|torch| fs::list(&torch.dir.join("lib"))));
     let links = libraries
         .iter()

@@ -223,7 +223,8 @@ impl<'a> Workshop<'a> {
             match (unit.need, fate) {
                 (Need::Foreseen, Fate::Absent) => {}
                 (Need::Foreseen, _) => self.foreseen.retain(|(foreseen, _)| foreseen.id() != id),
-                (_, Fate::Failed(_)) => {}
+                // What it lacked may be there the next time.
+                (_, Fate::Failed(_)) => self.watch().doubt(),
                 _ if unit.generated => {}
                 _ => self.accounts.units.add(matches!(fate, Fate::Cached) && !self.compiled.contains(&id)),
             }

@@ -78,6 +78,18 @@ class TargetGpu:
         return either
 
 
+class NotedStat:
+    """`os.stat`, of which no audit event tells. A function would turn into a method in Python 3.10's pathlib."""
+
+    def __init__(self, files: "set[str]") -> None:
+        self.files, self.real = files, os.stat
+        functools.update_wrapper(self, os.stat)
+
+    def __call__(self, path: Any, *args: Any, **keywords: Any) -> Any:
+        Reads.note(self.files, path)
+        return self.real(path, *args, **keywords)
+
+
 class Reads:
     """Notes the files, folders and programs that the build looks at."""
 
@@ -86,14 +98,7 @@ class Reads:
         self.listings: set[str] = set()
         self.programs: set[str] = set()
         sys.addaudithook(self.hear)
-        real_stat = os.stat
-
-        # No audit event tells of `os.path.exists`.
-        @functools.wraps(real_stat)
-        def stat(path: Any, *args: Any, **keywords: Any) -> Any:
-            self.note(self.files, path)
-            return real_stat(path, *args, **keywords)
-
+        stat = NotedStat(self.files)
         for abilities in [os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks]:
             abilities.add(stat)
         vars(os)["stat"] = stat
@@ -106,6 +111,8 @@ class Reads:
         elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn"):
             program = os.fsdecode(arguments[0])
             self.programs.add(shutil.which(program) or program)
+            if os.path.basename(program) == "which":
+                self.listings.update(os.get_exec_path())
         elif event in ("os.system", "os.fork", "socket.connect"):
             self.programs.add("")
 

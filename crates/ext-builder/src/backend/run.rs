@@ -245,7 +245,7 @@ impl<'a> Run<'a> {
         }
         match line.output {
             // Its headers are listed nowhere.
-            _ if !line.sources.is_empty() => shop.watch().doubt(),
+            _ if !line.sources.is_empty() || args.iter().any(|arg| arg == "-") => shop.watch().doubt(),
             Some(_) => shop.watch_link(&args, &call.dir),
             None => {}
         }

@@ -87,12 +87,17 @@ impl Watch {
             all.iter().filter(counts).map(|path| outermost_absent(path, &mut exists)).collect();
         let is_unsure =
             |path: &&str| path.contains('\n') || change_time(path.as_ref()).is_some_and(|time| time > began);
-        if self.is_in_doubt.get() || paths.iter().any(is_unsure) {
+        let listings: BTreeSet<_> = self.listings.borrow().iter().filter(counts).cloned().collect();
+        // The build may have looked for a package before it was installed.
+        let listed = listings.iter().flat_map(|dir| fs::list(dir.as_ref())).map(|path| text(&path));
+        let has_new_package =
+            listed.filter(|path| path.ends_with(".dist-info")).any(|path| is_unsure(&&*path));
+        if self.is_in_doubt.get() || has_new_package || paths.iter().any(is_unsure) {
             return None;
         }
         let watched = Watched {
             paths: Vec::from_iter(paths).join("\n"),
-            listings: self.listings.borrow().iter().filter(counts).cloned().collect(),
+            listings,
             own_name: package.replace('-', "_"),
             state: String::new(),
         };
@@ -186,6 +191,11 @@ mod tests {
         let (file, watch) = (tempfile::NamedTempFile::new().unwrap(), Watch::default());
         watch.add([file.path()]);
         assert!(watch.close((0, 0), &[], "a").is_none() && watch.close(LATER, &[], "a").is_some());
+        let (site, lister) = (tempfile::tempdir().unwrap(), Watch::default());
+        lister.add_listings([site.path()]);
+        assert!(lister.close((0, 0), &[], "a").is_some());
+        fs::create_dir(&site.path().join("new-1.0.dist-info")).unwrap();
+        assert!(lister.close((0, 0), &[], "a").is_none());
         watch.add_link(&["@objects".into()], "/".as_ref(), &[]);
         assert!(watch.close(LATER, &[], "a").is_none());
     }

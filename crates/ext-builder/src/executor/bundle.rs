@@ -30,7 +30,13 @@ pub(super) struct Bundle {
 }
 
 /// Bundles that hold each of `files` once, and that leave the least to compile.
-pub(super) fn look_up(executor: &Executor, units: &[Unit], files: Vec<usize>) -> Result<Vec<Bundle>> {
+/// Without `may_merge`, only what the cache has whole stays together.
+pub(super) fn look_up(
+    executor: &Executor,
+    units: &[Unit],
+    files: Vec<usize>,
+    may_merge: bool,
+) -> Result<Vec<Bundle>> {
     let mut bundles = Bundle::gather(executor, units, files, 0)?;
     let mut pieces = Vec::new();
     bundles.iter_mut().for_each(|bundle| bundle.every_piece(&mut pieces));
@@ -41,7 +47,7 @@ pub(super) fn look_up(executor: &Executor, units: &[Unit], files: Vec<usize>) ->
     let (mut finder, mut chosen) = (cache.finder(), Vec::new());
     for bundle in bundles {
         cancel.check()?;
-        chosen.extend(bundle.cover(&mut finder));
+        chosen.extend(bundle.cover(&mut finder, may_merge));
     }
     Ok(chosen)
 }
@@ -96,7 +102,7 @@ impl Bundle {
     }
 
     /// Itself or its parts, whichever the cache has more of. It keeps its parts only if the cache has nothing.
-    fn cover(mut self, finder: &mut Finder) -> Vec<Self> {
+    fn cover(mut self, finder: &mut Finder, may_merge: bool) -> Vec<Self> {
         self.whole.look_up(finder);
         if self.whole.found.is_none() {
             self.targets.iter_mut().for_each(|piece| piece.look_up(finder));
@@ -110,8 +116,8 @@ impl Bundle {
         if own >= self.files.len() as f64 {
             return vec![self];
         }
-        let parts: Vec<_> = parts.into_iter().flat_map(|part| part.cover(finder)).collect();
-        if parts.iter().map(Self::spared).sum::<f64>() > own {
+        let parts: Vec<_> = parts.into_iter().flat_map(|part| part.cover(finder, may_merge)).collect();
+        if parts.iter().map(Self::spared).sum::<f64>() > own || !may_merge && !parts.is_empty() {
             return parts;
         }
         vec![Self { parts: if own > 0.0 { Vec::new() } else { parts }, ..self }]
@@ -156,14 +162,6 @@ impl Bundle {
         let output = |file: usize| -> &Path { &units[file].output };
         object.iter().try_for_each(|object| fs::write(output(self.files[0]), object))?;
         self.files[1..].iter().try_for_each(|&file| fs::write(output(file), EMPTY_OBJECT))
-    }
-
-    /// One bundle for each file, but for those that the cache has begun on.
-    pub(super) fn into_files(self) -> Vec<Self> {
-        match self.parts.is_empty() {
-            true => vec![self],
-            false => self.parts.into_iter().flat_map(Self::into_files).collect(),
-        }
     }
 
     /// Why each of its files is compiled.

@@ -87,7 +87,7 @@ impl Executor<'_> {
     /// Takes from the cache what it has, and compiles nothing.
     pub(crate) fn fetch(&self, units: &[Unit]) -> Result<Outcome> {
         let mut outcome = Outcome { fates: vec![Fate::Absent; units.len()], ..Outcome::default() };
-        let lacking = self.restore(units, &mut outcome)?;
+        let lacking = self.restore(units, true, &mut outcome)?;
         self.explain(units, &lacking, &mut outcome);
         Ok(outcome)
     }
@@ -95,7 +95,7 @@ impl Executor<'_> {
     /// Leaves every unit's object at its output path. Whatever is finished stays cached, also after an error.
     pub(crate) fn run(&self, units: &[Unit]) -> Result<Outcome> {
         let mut outcome = Outcome { fates: vec![Fate::Absent; units.len()], ..Outcome::default() };
-        let mut lacking = self.restore(units, &mut outcome)?;
+        let mut lacking = self.restore(units, true, &mut outcome)?;
         self.explain(units, &lacking, &mut outcome);
         let mut shortcuts = Shortcuts { merge: true, split: true };
         while !lacking.is_empty() {
@@ -116,16 +116,20 @@ impl Executor<'_> {
                     self.compile(worker, units, lacking, &mut shortcuts, &mut outcome)?
                 }
             }
-            lacking = if shortcuts == before { Vec::new() } else { self.restore(units, &mut outcome)? };
+            lacking = if shortcuts == before {
+                Vec::new()
+            } else {
+                self.restore(units, shortcuts.merge, &mut outcome)?
+            };
         }
         Ok(outcome)
     }
 
     /// Delivers what the cache has of the units that are still absent, and returns the rest.
-    fn restore(&self, units: &[Unit], outcome: &mut Outcome) -> Result<Vec<Bundle>> {
+    fn restore(&self, units: &[Unit], may_merge: bool, outcome: &mut Outcome) -> Result<Vec<Bundle>> {
         let absent = (0..units.len()).filter(|&file| matches!(outcome.fates[file], Fate::Absent));
         let mut lacking = Vec::new();
-        for bundle in bundle::look_up(self, units, absent.collect())? {
+        for bundle in bundle::look_up(self, units, absent.collect(), may_merge)? {
             match bundle.cached_object() {
                 Some(object) => {
                     bundle.deliver(Some(&object), units)?;
@@ -161,10 +165,7 @@ impl Executor<'_> {
         targets::settle(self, &mut lacking, shortcuts.split);
         let rooms: Vec<_> =
             (0..worker.slots().len()).map(|place| worker.room(place, ByteSize(0)).bytes).collect();
-        let bundles = match shortcuts.merge {
-            true => merging::choose(lacking, &worker.slots(), &rooms),
-            false => lacking.into_iter().flat_map(Bundle::into_files).collect(),
-        };
+        let bundles = merging::choose(lacking, &worker.slots(), &rooms);
         Run::to_end(self, worker, units, &bundles, shortcuts, outcome)
     }
 }

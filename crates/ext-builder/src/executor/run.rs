@@ -23,8 +23,8 @@ struct Task<'a> {
     unit: Unit,
     goal: Goal<'a>,
     started: ChangeTime,
-    /// Whether it has been given a precompiled header.
-    is_aided: bool,
+    /// If it has been given a precompiled header, when that began to read its files.
+    aided_since: Option<ChangeTime>,
 }
 
 enum Goal<'a> {
@@ -65,7 +65,7 @@ impl<'a, W: Worker> Run<'a, W> {
         outcome: &'a mut Outcome,
     ) -> Result<()> {
         let task =
-            |name, unit, goal| Task { name, unit, goal, started: ChangeTime::default(), is_aided: false };
+            |name, unit, goal| Task { name, unit, goal, started: ChangeTime::default(), aided_since: None };
         let mut tasks = Vec::new();
         for (number, bundle) in bundles.iter().enumerate() {
             tasks.extend(
@@ -175,7 +175,8 @@ impl<'a, W: Worker> Run<'a, W> {
         let Some(began) = self.running.remove(&id) else { return Ok(()) };
         let node = self.node_of(id);
         let cost = self.scheduler.finish(id, self.began.elapsed());
-        let Task { name, unit, goal, started, .. } = &self.tasks[id];
+        let Task { name, unit, goal, started, aided_since } = &self.tasks[id];
+        let started = aided_since.unwrap_or(*started);
         self.outcome.timeline.spans.push(Span { name: name.clone(), began, cost, node: node.clone() });
         let (number, piece) = match goal {
             Goal::Object(number, piece) => (*number, piece),
@@ -183,14 +184,14 @@ impl<'a, W: Worker> Run<'a, W> {
                 for (user, aid) in
                     users.clone().into_iter().filter(|(user, _)| !self.running.contains_key(user))
                 {
-                    (self.tasks[user].unit.aid, self.tasks[user].is_aided) = (Some(aid), true);
+                    (self.tasks[user].unit.aid, self.tasks[user].aided_since) = (Some(aid), Some(started));
                 }
                 return Ok(());
             }
         };
         let cache = self.executor.cache;
         let stored = piece.key.as_ref().map_err(Clone::clone).and_then(|key| {
-            cache.add(unit, key, *started)?;
+            cache.add(unit, key, started)?;
             cache.set_cost(key, cost)
         });
         if let Err(Uncacheable(reason)) = stored {
@@ -209,6 +210,8 @@ impl<'a, W: Worker> Run<'a, W> {
     fn deliver(&mut self, number: usize, node: Option<String>) -> Result<()> {
         let (bundle, spent) = (&self.bundles[number], &self.spent[number]);
         let joined = bundle.join_targets(self.executor.cache);
+        // A build may link every object that it finds in the folder.
+        bundle.targets.iter().for_each(|piece| _ = std::fs::remove_file(&piece.unit.output));
         if joined.is_none() && !bundle.targets.is_empty() {
             self.shortcuts.split = false;
             let name = bundle.whole.name();
@@ -235,12 +238,12 @@ impl<'a, W: Worker> Run<'a, W> {
         if !self.running.contains_key(&id) {
             return Ok(());
         }
-        let Task { name, unit, is_aided, .. } = &self.tasks[id];
+        let Task { name, unit, aided_since, .. } = &self.tasks[id];
         let log = diagnose::read_log(&unit.log());
         if diagnose::ran_out_of_memory(ending.status(), &log) {
             return self.requeue(id);
-        } else if *is_aided {
-            (self.tasks[id].unit.aid, self.tasks[id].is_aided) = (None, false);
+        } else if aided_since.is_some() {
+            (self.tasks[id].unit.aid, self.tasks[id].aided_since) = (None, None);
             self.running.remove(&id);
             self.scheduler.retry(id);
             return Ok(());

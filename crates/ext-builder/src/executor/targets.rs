@@ -38,7 +38,7 @@ pub(super) fn pieces(executor: &Executor, mut unit: Unit) -> Result<(Piece, Vec<
     let mut split = Vec::new();
     if unit.compiler == Compiler::Nvcc && is_self_contained(&unit, executor) {
         unit.aid = Some(lasting_names(&unit, executor)?);
-        if targets.len() > 1 {
+        if targets.len() > 1 && is_cuda(&unit) {
             split.extend(targets.iter().map(|target| for_target(&unit, target)));
         }
     }
@@ -48,10 +48,13 @@ pub(super) fn pieces(executor: &Executor, mut unit: Unit) -> Result<(Piece, Vec<
 
 /// Leaves their targets only to the bundles whose headers allow it. Without `may_split`, to none.
 pub(super) fn settle(executor: &Executor, bundles: &mut [Bundle], may_split: bool) {
-    let is_open = |bundle: &&mut Bundle| !bundle.targets.is_empty() && (bundle.spared() == 0.0 || !may_split);
+    if !may_split {
+        return bundles.iter_mut().for_each(keep_whole);
+    }
+    let is_open = |bundle: &&mut Bundle| !bundle.targets.is_empty() && bundle.spared() == 0.0;
     let mut open: Vec<_> = bundles.iter_mut().filter(is_open).collect();
     // The user has left cores to nvcc's own threads, which a single target cannot use.
-    let is_candidate = |piece: &&Piece| may_split && piece.key.is_ok() && threads(&piece.unit) == 1;
+    let is_candidate = |piece: &&Piece| piece.key.is_ok() && threads(&piece.unit) == 1;
     let firsts = open.iter().map(|bundle| &bundle.targets[0]).filter(is_candidate);
     list_headers(firsts.map(|piece| &piece.unit).collect(), executor);
     for bundle in &mut open {
@@ -93,6 +96,12 @@ fn targets_of(unit: &Unit) -> Vec<String> {
 
 fn virtual_arch(gencode: &str) -> &str {
     gencode.trim_start_matches("arch=").split(',').next().unwrap_or(gencode)
+}
+
+/// nvcc hands any other file to the host compiler.
+fn is_cuda(unit: &Unit) -> bool {
+    let language = take_options(&unit.flags, &["-x", "--x"]).0.pop();
+    language.map_or(unit.name().ends_with(".cu"), |language| language == "cu")
 }
 
 fn is_self_contained(unit: &Unit, executor: &Executor) -> bool {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs::{File, Metadata, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, UNIX_EPOCH};
 
 use gpurig_host::{Context, Error, IoContext, Result, fs};
@@ -35,6 +36,8 @@ pub(crate) struct Tree {
     root: PathBuf,
     /// The build's own folders, which may lie inside the user's.
     ours: Vec<PathBuf>,
+    /// That of each copy so far, for a folder.
+    digests: Mutex<Vec<Option<String>>>,
 }
 
 impl Tree {
@@ -47,7 +50,14 @@ impl Tree {
         let (holder, mut ours) = (work.source.clone(), work.private_dirs(context)?);
         ours.extend(holder.parent().map(Path::to_owned));
         let root = holder.join(subdirectory).components().collect();
-        let tree = Self { origin: Origin::Folder(dir.into()), top: holder.clone(), root, holder, ours };
+        let tree = Self {
+            origin: Origin::Folder(dir.into()),
+            top: holder.clone(),
+            root,
+            holder,
+            ours,
+            digests: Mutex::default(),
+        };
         tree.renew(context)?;
         match tree.root.is_dir() {
             true => Ok(tree),
@@ -66,6 +76,7 @@ impl Tree {
             root: top.clone(),
             top,
             ours: Vec::new(),
+            digests: Mutex::default(),
         })
     }
 
@@ -104,6 +115,7 @@ impl Tree {
             Origin::Sdist(sdist) => gpurig_python::unpack(sdist, &self.holder, context.cancel).map(drop),
             Origin::Folder(dir) => {
                 copy_tree(dir, &self.holder, &self.ours, context)?;
+                self.digests.lock().iter_mut().for_each(|digests| digests.push(self.hash_files()));
                 // Few builds need the history, and one that does will say so.
                 if dir.join(".git").exists() && git::share_history(dir, &self.holder, context).is_err() {
                     let _ = std::fs::remove_dir_all(self.holder.join(".git"));
@@ -113,9 +125,18 @@ impl Tree {
         }
     }
 
-    /// A hash of the files of a folder, which unlike a release can change without its version. Take it before the build.
+    /// A hash of the files of a folder, which unlike a release can change without its version. It is of the last copy.
     pub(crate) fn digest(&self) -> Option<String> {
-        let mut hasher = matches!(self.origin, Origin::Folder(_)).then(blake3::Hasher::new)?;
+        self.digests.lock().ok()?.last()?.clone()
+    }
+
+    /// Whether the folder changed between two copies.
+    pub(crate) fn was_edited(&self) -> bool {
+        self.digests.lock().is_ok_and(|digests| digests.windows(2).any(|pair| pair[0] != pair[1]))
+    }
+
+    fn hash_files(&self) -> Option<String> {
+        let mut hasher = blake3::Hasher::new();
         for name in files_under(&self.top).iter().filter(|name| !name.ends_with(".whl")) {
             hasher
                 .update(name.as_bytes())
