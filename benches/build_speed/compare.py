@@ -67,7 +67,9 @@ def both_times(what: str, theirs: Result, mine: Result) -> Rows:
 
 
 def beside_import(bench: Bench, build: Side) -> Rows:
-    importing = Side([sys.executable, "-c", "import torch"])
+    # The first round compiles torch's modules, so that the median does not.
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(bench.folder / "bytecode")}
+    importing = Side([sys.executable, "-c", "import torch"], bytecode)
     rounds = [(run(importing, bench.cores), run(build, bench.cores)) for _ in range(5)]
     theirs, mine = (statistics.median(result.wall for result in side) for side in zip(*rounds))
     yield row("An unchanged rebuild, beside `import torch`", theirs, mine)
