@@ -3,7 +3,8 @@
 use crate::harness::Scratch;
 use crate::run::run;
 
-const HEADER: &str = "#pragma once\n#ifdef EARLY\n#define VALUE 100\n#else\n#define VALUE 1\n#endif\n";
+const HEADER: &str = "#pragma once\n#ifdef EARLY\n#define VALUE 100\n#else\n#define VALUE 1\n#endif\n\
+    inline const char *place() { return __FILE__; }\n";
 
 #[test]
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
@@ -11,9 +12,14 @@ fn a_shared_header_is_precompiled_and_changes_no_result() {
     let scratch = Scratch::of_manifest();
     scratch.write("source/csrc/torch/extension.h", HEADER);
     for number in 0..5 {
-        // The last would get another value if the header came first.
-        let start = if number == 4 { "#define EARLY\n" } else { "" };
-        let code = format!("{start}#include \"torch/extension.h\"\nint part{number}() {{ return VALUE; }}\n");
+        let start = match number {
+            2 => "#include <vector> // standard\n#include \"torch/extension.h\"",
+            3 => "int first;\n#include \"../csrc/torch/extension.h\"",
+            // It would get another value if the header came first.
+            4 => "#define EARLY\n#include \"torch/extension.h\"",
+            _ => "#include \"torch/extension.h\"",
+        };
+        let code = format!("{start}\nint part{number}() {{ return VALUE; }}\n");
         scratch.write(&format!("source/csrc/part{number}.cpp"), code);
     }
     let sum = "int part0(), part1(), part2(), part3(), part4();\n\

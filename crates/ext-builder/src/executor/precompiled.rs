@@ -1,6 +1,6 @@
 //! Choosing a header to precompile for host units that share their flags, where that saves time.
 //!
-//! It is made for one batch and never cached: it takes most of a gigabyte, and the objects are the same without it.
+//! It is made for one batch and never cached: it takes most of a gigabyte, and the code is the same without it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -15,8 +15,11 @@ use crate::unit::{Aid, Compiler, Cost, Need, Unit};
 /// In units of a plain compile of a file that includes `torch/extension.h`.
 const MAKING: f64 = 1.3;
 const SAVING: f64 = 0.5;
+const PROOF: f64 = 0.15;
 /// The headers that take long enough.
 const HEAVY: [&str; 4] = ["torch/extension.h", "torch/torch.h", "torch/all.h", "torch/script.h"];
+/// The folders of torch's headers, which like the standard ones may be included in any order.
+const TORCHS: [&str; 4] = ["torch/", "ATen/", "c10/", "pybind11/"];
 /// GCC takes a precompiled header only as the very first input, and only for the language that it was made for.
 const OBSTACLES: [&str; 5] = ["-include", "-imacros", "-x", "-iquote", "-fno-pch"];
 
@@ -41,21 +44,16 @@ pub(super) fn choose(executor: &Executor, units: &[&Unit], slots: usize) -> Resu
     for group in groups.into_values().filter(|group| pays(group.len(), slots)) {
         let first = units[group[0]];
         let mut headers = Headers::new(first);
-        let reached: Vec<_> =
-            group.iter().map(|&number| headers.reached_from(&units[number].source)).collect();
-        let Some(header) = headers.best(&reached) else { continue };
-        let users: Vec<_> = group.iter().zip(&reached).filter(|(_, all)| all.contains(&header)).collect();
+        let sources: Vec<_> = group.iter().map(|&number| (number, &*units[number].source)).collect();
+        let Some((header, users)) = headers.best(&sources) else { continue };
         if !pays(users.len(), slots) {
             continue;
         }
         let dir = tempfile::Builder::new().prefix("precompiled").tempdir_in(&executor.scratch);
         let Ok(source) = dir.map(|dir| dir.keep().join(fs::name(&header))) else { continue };
         fs::write(&source, format!("#include \"{}\"\n", header.display()))?;
-        let mut aid = |&number: &usize| {
-            let needs_proof = !headers.begins_with(&units[number].source, &header);
-            (number, Aid { header: source.clone(), flags: vec!["-fpch-deps".into()], needs_proof })
-        };
-        let users = users.into_iter().map(|(number, _)| aid(number)).collect();
+        let aid = |needs_proof| Aid { header: source.clone(), flags: vec!["-fpch-deps".into()], needs_proof };
+        let users = users.into_iter().map(|(number, needs_proof)| (number, aid(needs_proof))).collect();
         let unit = Unit {
             flags: [&first.flags[..], &["-x".into(), "c++-header".into()]].concat(),
             output: source.with_added_extension("gch"),
@@ -116,43 +114,64 @@ impl Headers {
         let (mut reached, mut open) = (BTreeSet::new(), vec![file.to_owned()]);
         while let Some(file) = open.pop() {
             for (_, name) in self.directives(&file).iter().filter(|(word, _)| word == "include") {
-                let is_torchs =
-                    ["torch/", "ATen/", "c10/", "pybind11/"].iter().any(|start| name.starts_with(start));
                 let new = self.resolve(name, &file).filter(|header| reached.insert(header.clone()));
-                open.extend(new.filter(|_| !is_torchs));
+                open.extend(new.filter(|_| !is_torchs(name)));
             }
         }
         reached
     }
 
-    /// Of the headers that lead to a heavy one, that which spares the most reading in all.
-    fn best(&mut self, reached: &[BTreeSet<PathBuf>]) -> Option<PathBuf> {
+    /// Of the headers that lead to a heavy one, that which saves the most time in all. With it come the numbers of the
+    /// `sources` that use it, each with whether it needs a proof.
+    fn best(&mut self, sources: &[(usize, &Path)]) -> Option<(PathBuf, Vec<(usize, bool)>)> {
         let is_heavy = |header: &PathBuf| HEAVY.iter().any(|name| header.ends_with(name));
+        let reached: Vec<_> = sources.iter().map(|(_, source)| self.reached_from(source)).collect();
         let candidates: BTreeSet<_> = reached.iter().flatten().collect();
-        let worth = |header: &PathBuf| {
+        let weigh = |header: &PathBuf| {
             let within = if is_heavy(header) { BTreeSet::new() } else { self.reached_from(header) };
-            let users = reached.iter().filter(|all| all.contains(header)).count();
-            // The project's own headers add little to torch's, so the number of users comes first.
-            let worth = users * (100 + within.len().min(30));
-            (is_heavy(header) || within.iter().any(is_heavy)).then(|| (worth, header.clone()))
+            if !is_heavy(header) && !within.iter().any(is_heavy) {
+                return None;
+            }
+            let users = sources.iter().zip(&reached).filter(|(_, all)| all.contains(header));
+            let users: Vec<_> =
+                users.map(|(&(number, source), _)| (number, !self.begins_with(source, header))).collect();
+            let saved: f64 =
+                users.iter().map(|&(_, needs_proof)| SAVING - if needs_proof { PROOF } else { 0.0 }).sum();
+            // The project's own headers add little to torch's.
+            Some((saved * (100 + within.len().min(30)) as f64, (header.clone(), users)))
         };
-        candidates.into_iter().filter_map(worth).max().map(|(_, header)| header)
+        candidates.into_iter().filter_map(weigh).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, best)| best)
     }
 
-    /// Whether reading `header` ahead of `source` surely changes nothing: it comes first there, and is read only once.
+    /// Whether reading `header` ahead of `source` surely changes nothing: it is read only once, and only standard
+    /// headers and torch's come before it.
     fn begins_with(&mut self, source: &Path, header: &Path) -> bool {
         let is_guarded = match &self.directives(header)[..] {
             [(test, name), (define, same), ..] if test == "ifndef" && define == "define" => name == same,
             all => all.iter().take(2).any(|(word, what)| word == "pragma" && what == "once"),
         };
         let code = std::fs::read_to_string(source).unwrap_or_default();
-        let first = DIRECTIVE.captures(&code).filter(|found| &found[1] == "include");
-        is_guarded
-            && first.is_some_and(|found| {
-                is_only_comments(&code[..found.get(0).map_or(0, |whole| whole.start())])
-                    && self.resolve(&found[2], source).is_some_and(|own| own == header)
-            })
+        let mut rest = &code[..];
+        while let Some(found) = DIRECTIVE.captures(rest).filter(|found| is_guarded && &found[1] == "include")
+        {
+            let (whole, name) = (found.get_match(), &found[2]);
+            let own = self.resolve(name, source);
+            let is_standard = own.is_none() && whole.as_str().contains('<') && !name.contains(['.', '/']);
+            if !is_only_comments(&rest[..whole.start()]) {
+                return false;
+            } else if own.is_some_and(|own| own == header) {
+                return true;
+            } else if !is_standard && !is_torchs(name) {
+                return false;
+            }
+            rest = rest[whole.end()..].trim_start_matches(['>', '"']);
+        }
+        false
     }
+}
+
+fn is_torchs(header: &str) -> bool {
+    TORCHS.iter().any(|start| header.starts_with(start))
 }
 
 fn is_only_comments(mut code: &str) -> bool {

@@ -153,6 +153,9 @@ impl Drop for LocalWorker<'_> {
     }
 }
 
+/// A header's `__FILE__` is spelled as it was included, such as `src/../common.h`.
+const WITHOUT_FOLDERS: &str = r#"/\.(h|hh|hpp|cuh)"/ s|"[^"]*/([^"/]+\.[chpu]+")|"\1|g"#;
+
 /// What runs `unit`, if its command `line` alone will not do.
 fn script(unit: &Unit, line: &str) -> Option<String> {
     let program = shell::join([&unit.program]);
@@ -165,7 +168,7 @@ fn script(unit: &Unit, line: &str) -> Option<String> {
     let (flags, source) = (shell::join(&unit.flags), shell::join([&unit.source]));
     let plain = shell::join(Unit { aid: None, ..unit.clone() }.args());
     Some(format!(
-        "lines() {{ {program} \"$@\" {flags} -E -P -w {source} | LC_ALL=C sort -u | cksum; }}\n\
+        "lines() {{ {program} \"$@\" {flags} -E -P -w {source} | LC_ALL=C sed -E '{WITHOUT_FOLDERS}' | LC_ALL=C sort -u | cksum; }}\n\
          if [ \"$(lines)\" = \"$(lines -include {header})\" ]; then exec {line}; else exec {program} {plain}; fi"
     ))
 }
