@@ -89,9 +89,8 @@ impl Watch {
             |path: &&str| path.contains('\n') || change_time(path.as_ref()).is_some_and(|time| time > began);
         let listings: BTreeSet<_> = self.listings.borrow().iter().filter(counts).cloned().collect();
         // The build may have looked for a package before it was installed.
-        let listed = listings.iter().flat_map(|dir| fs::list(dir.as_ref())).map(|path| text(&path));
-        let has_new_package =
-            listed.filter(|path| path.ends_with(".dist-info")).any(|path| is_unsure(&&*path));
+        let mut listed = listings.iter().flat_map(|dir| fs::list(dir.as_ref()));
+        let has_new_package = listed.any(|path| is_unsure(&&*text(&path.join("METADATA"))));
         if self.is_in_doubt.get() || has_new_package || paths.iter().any(is_unsure) {
             return None;
         }
@@ -194,7 +193,7 @@ mod tests {
         let (site, lister) = (tempfile::tempdir().unwrap(), Watch::default());
         lister.add_listings([site.path()]);
         assert!(lister.close((0, 0), &[], "a").is_some());
-        fs::create_dir(&site.path().join("new-1.0.dist-info")).unwrap();
+        fs::write(&site.path().join("new-1.0.dist-info/METADATA"), "").unwrap();
         assert!(lister.close((0, 0), &[], "a").is_none());
         watch.add_link(&["@objects".into()], "/".as_ref(), &[]);
         assert!(watch.close(LATER, &[], "a").is_none());
