@@ -23,12 +23,17 @@ fn prepare(context: &Context) -> Result<Command> {
     let python = gpurig_python::torch_environment(TORCH, context)?;
     let cuda = Torch::find(&python)?.and_then(|torch| torch.cuda).ok_or("this torch is not for CUDA")?;
     let toolkit = gpurig_python::install_toolkit(&python, cuda, context)?;
-    let ninja = gpurig_python::package_folder(&python, &["ninja"], context)?.join("bin");
+    // What upstream's own build needs.
+    let packages = gpurig_python::package_folder(&python, &["ninja", "packaging", "psutil"], context)?;
 
     let mut command = Command::new(&python.executable);
     command
         .env("CUDA_HOME", gpurig_python::cuda_home::assemble(&toolkit, &python, context)?)
-        .env("PATH", context.env.clone().prepend("PATH", ninja).get("PATH").unwrap_or_default())
+        .env(
+            "PATH",
+            context.env.clone().prepend("PATH", packages.join("bin")).get("PATH").unwrap_or_default(),
+        )
+        .env("PYTHONPATH", &packages)
         .args(["benches/build_speed/compare.py", "--ext-builder"])
         .arg(
             root()
