@@ -152,7 +152,8 @@ fn a_token_in_a_requirement_reaches_no_file_and_no_message() {
     let project = Project::venv("requirements = ['needs.txt']\n");
     let address = serve(std::fs::read(project.publish("own", "1.0", &[])).unwrap());
     project.write("needs.txt", &format!("own @ http://{address}/own-1.0-py3-none-any.whl?token=hunter2\n"));
-    let refused = project.ask(&["apply"]).failed(2, "the lock file would keep");
+    let mut online = project.command(&["apply", "--json"]);
+    let refused = run(online.env_remove("UV_OFFLINE")).failed(2, "the lock file would keep");
     project.edit("requirements = ['needs.txt']", "packages = ['a @ https://me:hunter2@a.test/a.whl', 3]");
     let misread = project.ask(&["apply"]).failed(2, "environment.toml:4:");
     assert!(

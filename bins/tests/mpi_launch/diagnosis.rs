@@ -11,18 +11,19 @@ fn as_root_mpi_tools_name_a_slow_host_and_one_that_drops_its_traffic_and_no_othe
     // Slow enough that the links set the bandwidth, and not this machine's few cores.
     let limit = |host, rate| {
         site.cluster
-            .shell(host, &format!("tc qdisc replace dev p14p2 root tbf rate {rate} burst 32k latency 1s"))
+            .shell(host, &format!("tc qdisc replace dev p14p2 root tbf rate {rate} burst 4k latency 1s"))
     };
-    (1..=8).for_each(|host| _ = limit(host, "40mbit"));
+    (1..=8).for_each(|host| _ = limit(host, "4mbit"));
+    // Above 64 KiB a sender waits for an answer, which may queue behind the other's data and so halve the rate.
     let diagnose = |flags: &[&str]| {
         site.ask(
-            &[&["diagnose", "-H", "n[1-8]:1"], flags, &[TEST, "-b", "2M", "-e", "2M", "-n", "1"]].concat(),
+            &[&["diagnose", "-H", "n[1-8]:1"], flags, &[TEST, "-b", "60K", "-e", "60K", "-n", "3"]].concat(),
         )
     };
     let healthy = diagnose(&[]).succeeded().json();
     assert_eq!((&healthy["verdict"], &healthy["bad"]), (&"healthy".into(), &json!([])));
 
-    limit(3, "20mbit");
+    limit(3, "2mbit");
     // It still answers ssh, and drops all else.
     site.cluster.shell(
         6,
@@ -36,7 +37,7 @@ fn as_root_mpi_tools_name_a_slow_host_and_one_that_drops_its_traffic_and_no_othe
     );
     assert_eq!(faulty.json()["good"].as_array().unwrap().len(), 6);
 
-    limit(3, "40mbit");
+    limit(3, "4mbit");
     site.cluster.shell(6, "ip rule del pref 1");
     let silent = diagnose(&[]).failed(1, "");
     assert_eq!((&silent.json()["bad"], silent.codes()), (&json!(["n6"]), vec!["unreachable".into()]));
