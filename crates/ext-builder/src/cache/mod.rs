@@ -87,13 +87,7 @@ pub(crate) struct CommandKey {
 impl Cache {
     pub(crate) fn new(dir: &Path, roots: Roots, package: &str) -> Self {
         let build = format!("{} {:?} {roots:?}", std::process::id(), SystemTime::now());
-        Self {
-            store: Store { dir: dir.to_owned() },
-            roots,
-            package: package.into(),
-            build,
-            watch: Watch::default(),
-        }
+        Self { store: Store::new(dir), roots, package: package.into(), build, watch: Watch::default() }
     }
 
     /// The key of each unit. `scratch` is a folder under one of the roots.

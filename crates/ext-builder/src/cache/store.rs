@@ -11,6 +11,7 @@
 //! Files are only ever replaced whole, so builds can share the folder without locks.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use gpurig_host::{Result, fs};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
@@ -24,9 +25,15 @@ pub(super) const FILES: &str = "files-v1";
 
 pub(super) struct Store {
     pub(super) dir: PathBuf,
+    /// The sorted names in `files-v1`, which is too large to list for each unit.
+    files: OnceLock<Vec<String>>,
 }
 
 impl Store {
+    pub(super) fn new(dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), files: OnceLock::new() }
+    }
+
     pub(super) fn input_lists(&self, command: &str) -> impl Iterator<Item = Vec<String>> {
         let lists = fs::list(&self.objects(command))
             .into_iter()
@@ -77,8 +84,11 @@ impl Store {
     }
 
     pub(super) fn commands_of(&self, file: &str) -> Vec<String> {
-        let command = |path: &PathBuf| Some(fs::name(path).strip_prefix(file)?.strip_prefix('.')?.to_owned());
-        fs::list(&self.dir.join(FILES)).iter().filter_map(command).collect()
+        let names = self
+            .files
+            .get_or_init(|| fs::list(&self.dir.join(FILES)).iter().map(|path| fs::name(path)).collect());
+        let from_first = names[names.partition_point(|name| name.as_str() < file)..].iter();
+        from_first.map_while(|name| Some(name.strip_prefix(file)?.strip_prefix('.')?.to_owned())).collect()
     }
 
     fn objects(&self, command: &str) -> PathBuf {

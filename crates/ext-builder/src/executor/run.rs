@@ -147,8 +147,9 @@ impl<'a, W: Worker> Run<'a, W> {
         let memory = in_use.into_iter().sum();
         self.outcome.timeline.sample(memory);
         self.report(memory, &rooms);
-        if !self.running.is_empty() {
-            std::thread::sleep(TICK);
+        // A unit that has just begun may be a tiny one, whose core should not then idle for a whole tick.
+        if let Some(youngest) = self.running.values().max() {
+            std::thread::sleep((youngest.elapsed() / 2).clamp(TICK / 10, TICK));
         }
         Ok(())
     }

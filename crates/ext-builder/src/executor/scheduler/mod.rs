@@ -120,11 +120,12 @@ impl Scheduler {
         }
         let takes_any =
             running.is_empty() && self.places().all(|other| rooms[other].scaled(FILL) <= rooms[place]);
-        let promised: ByteSize = running.iter().map(|&id| self.expected_memory(id)).sum();
+        let expected = self.expected_memory();
+        let promised: ByteSize = running.iter().map(|&id| expected(id)).sum();
         self.waiting_longest_first().into_iter().find(|&id| {
             takes_any
                 || running.len() <= self.jobs[id].most_neighbours
-                    && promised + self.expected_memory(id) <= rooms[place].scaled(FILL)
+                    && promised + expected(id) <= rooms[place].scaled(FILL)
         })
     }
 
@@ -196,7 +197,7 @@ impl Scheduler {
     /// Plays out the queue on as many slots as `rooms` allow.
     pub(super) fn time_left(&self, rooms: &[ByteSize], clock: Duration) -> Duration {
         let (speed, waiting) = (self.speed(), self.waiting_longest_first());
-        let typical = waiting.first().map_or(1, |&id| self.expected_memory(id).0.max(1));
+        let typical = waiting.first().map_or(1, |&id| self.expected_memory()(id).0.max(1));
         let mut busy_until: Vec<f64> = Vec::new();
         for place in self.places() {
             let fitting = usize::try_from(rooms[place].scaled(FILL).0 / typical).unwrap_or(usize::MAX);
@@ -248,11 +249,21 @@ impl Scheduler {
         if estimated > 0.0 { taken / estimated } else { 1.0 }
     }
 
-    fn expected_memory(&self, id: usize) -> ByteSize {
-        let job = &self.jobs[id];
-        let factor = if job.measured { MEASURED_MARGIN } else { self.guess_correction(job.compiler) };
-        let so_far = if let State::Running { peak, .. } = job.state { peak } else { ByteSize(0) };
-        job.estimate.memory.scaled(factor).max(job.floor).max(so_far)
+    /// Of any job, by its number.
+    fn expected_memory(&self) -> impl Fn(usize) -> ByteSize {
+        let [nvcc, hipcc, host] =
+            [Compiler::Nvcc, Compiler::Hipcc, Compiler::Host].map(|compiler| self.guess_correction(compiler));
+        move |id| {
+            let job = &self.jobs[id];
+            let factor = match job.compiler {
+                _ if job.measured => MEASURED_MARGIN,
+                Compiler::Nvcc => nvcc,
+                Compiler::Hipcc => hipcc,
+                Compiler::Host => host,
+            };
+            let so_far = if let State::Running { peak, .. } = job.state { peak } else { ByteSize(0) };
+            job.estimate.memory.scaled(factor).max(job.floor).max(so_far)
+        }
     }
 
     /// The worst ratio of real to guessed memory. Only a finished job can show that guesses are too high.
