@@ -1,6 +1,7 @@
 //! The command lines of gpurig's tools. This library exists so that the binaries and `cargo xtask` share them;
 //! programs should depend on the tools' own crates.
 
+mod documents;
 #[cfg(feature = "env-provision")]
 #[doc(hidden)]
 pub mod env_provision;

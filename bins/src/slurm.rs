@@ -7,12 +7,11 @@ use std::process::ExitCode;
 
 use clap::Args;
 use ext_builder::slurm::{Slurm, serve};
-use gpurig_host::{Environment, Error, IoContext, Result};
+use gpurig_host::{Environment, IoContext, Result};
 
 use crate::shell;
 
-/// The first argument that makes a binary call [`worker_main`].
-pub const WORKER: &str = "slurm-worker";
+const WORKER: &str = "slurm-worker";
 
 #[derive(Args)]
 pub(crate) struct SlurmArgs {
@@ -28,8 +27,7 @@ impl SlurmArgs {
     pub(crate) fn options(&self) -> Result<Option<Slurm>> {
         let Some(nodes) = self.slurm else { return Ok(None) };
         let mut slurm = Slurm::new(nodes, vec![own_path()?, WORKER.into()]);
-        slurm.flags = shlex::split(self.slurm_flags.as_deref().unwrap_or_default())
-            .ok_or_else(|| Error::input("--slurm-flags has a quote that is never closed", "close it"))?;
+        slurm.flags = shell::words("--slurm-flags", self.slurm_flags.as_slice())?;
         Ok(Some(slurm))
     }
 }
@@ -38,10 +36,11 @@ pub(crate) fn own_path() -> Result<OsString> {
     Ok(std::env::current_exe().cannot("find", Path::new("this program"))?.into())
 }
 
-/// Serves a build over standard input and output.
-pub fn worker_main() -> ExitCode {
-    shell::run(false, |cancel| {
+/// If this process was started as a worker, serves a build over standard input and output.
+pub fn serve_if_worker() -> Option<ExitCode> {
+    std::env::args_os().nth(1).filter(|first| first == WORKER)?;
+    Some(shell::run(false, |cancel| {
         serve(std::io::stdin(), std::io::stdout(), &Environment::current()?, cancel)
             .map(|()| ExitCode::SUCCESS)
-    })
+    }))
 }

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 use toolchain_probe::{
-    Arch, ArchList, Context, Environment, Error, Facts, Finding, Overrides, Result, Settings,
+    Arch, ArchList, CancelToken, Environment, Error, Facts, Finding, Overrides, Result, Settings,
 };
 
-use crate::shell;
+use crate::{documents, shell};
 
 const EXAMPLES: &str = "Examples:
   toolchain-probe --python ~/venv
@@ -34,8 +34,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Judge whether the driver, toolkit, compilers and torch fit together
+    #[command(after_help = "Example:\n  toolchain-probe doctor --python ~/venv --arch 90")]
     Doctor(Machine),
     /// Prove whether a wheel will load, without installing it and without a GPU
+    #[command(after_help = "Example:\n  toolchain-probe check-wheel dist/flash_attn-*.whl --arch 90")]
     CheckWheel {
         /// The .whl file
         wheel: PathBuf,
@@ -54,33 +56,26 @@ struct Machine {
     facts: Option<PathBuf>,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
-    #[serde(flatten)]
-    facts: &'a Facts,
-    settings: Option<Settings>,
-}
-
 /// Runs `toolchain-probe` with this process's arguments.
 pub fn main() -> ExitCode {
-    let cli: Cli = match shell::parse(std::env::args_os().collect()) {
+    let cli: Cli = match shell::parse_or_complete(std::env::args_os().collect()) {
         Ok(cli) => cli,
         Err(code) => return code,
     };
     shell::run(cli.json, |cancel| {
         let env = Environment::current()?;
-        let context = Context::new(&env, cancel, &drop);
+
         match &cli.command {
-            None => report(&cli, &context),
+            None => report(&cli, &env, cancel),
             Some(Command::Doctor(machine)) => {
-                let (facts, archs) = machine.resolve(&cli, &context)?;
+                let (facts, archs) = machine.resolve(&cli, &env, cancel)?;
                 let findings = toolchain_probe::doctor(&facts, &archs);
-                let document = serde_json::json!({"host": facts.host, "findings": findings});
+                let document = documents::Judgement { host: &facts.host, findings: &findings };
                 Ok(conclude(cli.json, document, &findings, ["Everything fits", "This will not build or run"]))
             }
             Some(Command::CheckWheel { wheel, machine }) => {
-                let (facts, archs) = machine.resolve(&cli, &context)?;
-                let report = toolchain_probe::check_wheel(wheel, &facts, &archs, &context)?;
+                let (facts, archs) = machine.resolve(&cli, &env, cancel)?;
+                let report = toolchain_probe::check_wheel(wheel, &facts, &archs, &env, cancel)?;
                 if !cli.json {
                     let targets =
                         if report.targets.is_empty() { "none".into() } else { report.targets.join(", ") };
@@ -98,18 +93,18 @@ pub fn main() -> ExitCode {
 }
 
 impl Machine {
-    fn resolve(&self, cli: &Cli, context: &Context) -> Result<(Facts, Vec<Arch>)> {
+    fn resolve(&self, cli: &Cli, env: &Environment, cancel: &CancelToken) -> Result<(Facts, Vec<Arch>)> {
         let about_arch = |error: Error| error.about("--arch");
         let list = (!self.arch.is_empty())
             .then(|| self.arch.join(";").parse::<ArchList>())
             .transpose()
             .map_err(about_arch)?;
         let mut facts = match &self.facts {
-            Some(file) => Facts::read(&context.env.absolute(file)).map_err(|error| error.about("--facts"))?,
-            None => Facts::gather(cli.python.as_deref(), context)?,
+            Some(file) => Facts::read(env.absolute(file)).map_err(|error| error.about("--facts"))?,
+            None => Facts::gather(cli.python.as_deref(), env, cancel, &drop)?,
         };
         if self.facts.is_some() && cli.python.is_some() {
-            facts.use_python(cli.python.as_deref(), context)?;
+            facts.use_python(cli.python.as_deref(), env, cancel)?;
         }
         let archs = list.map(|list| list.resolve(&facts.gpus(None))).transpose().map_err(about_arch)?;
         Ok((facts, archs.unwrap_or_default()))
@@ -117,10 +112,10 @@ impl Machine {
 }
 
 /// A report is no verdict, so what could not be learned does not fail it.
-fn report(cli: &Cli, context: &Context) -> Result<ExitCode> {
-    let facts = Facts::gather(cli.python.as_deref(), context)?;
+fn report(cli: &Cli, env: &Environment, cancel: &CancelToken) -> Result<ExitCode> {
+    let facts = Facts::gather(cli.python.as_deref(), env, cancel, &drop)?;
     if cli.json {
-        shell::print_json(Report {
+        shell::print_json(documents::Machine {
             facts: &facts,
             settings: Settings::resolve(&facts, &Overrides::default()).ok(),
         });

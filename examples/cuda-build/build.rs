@@ -1,6 +1,6 @@
 //! Compiles src/squares.cu with a toolkit, a host compiler and targets that fit together.
 
-use toolchain_probe::{Arch, CancelToken, Context, Environment, Facts, Overrides, Platform, Settings, fit};
+use toolchain_probe::{Arch, CancelToken, Environment, Facts, Overrides, Platform, Settings, fit};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=src/squares.cu");
@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rerun-if-env-changed={name}");
     }
     let (env, cancel) = (Environment::current()?, CancelToken::default());
-    let facts = Facts::gather(None, &Context::new(&env, &cancel, &drop))?;
+    let facts = Facts::gather(None, &env, &cancel, &drop)?;
     let Some(toolkit) = &facts.cuda.chosen else {
         println!("cargo::warning=built without the kernel: `toolchain-probe` shows why no nvcc was chosen");
         return Ok(());

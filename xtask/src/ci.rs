@@ -5,6 +5,7 @@ use std::process::Command;
 
 use gpurig_host::Environment;
 
+use crate::api;
 use crate::codegen::{self, Mode};
 use crate::tools::{self, Result, cargo, root};
 
@@ -61,10 +62,20 @@ pub(crate) fn run() -> Result {
     if has_hip_5 || !may_skip {
         codegen::hip_bindings(Mode::Check)?;
     }
+    let lists_api = api::can_list() || !may_skip;
+    if lists_api {
+        api::listings(Mode::Check)?;
+    }
     let mut test = cargo(&["test", "--workspace", "--locked", "--", "--include-ignored"]);
     tools::run(test.args(skipped.iter().flat_map(|(word, ..)| ["--skip", word])))?;
     for (word, _, need) in skipped {
         println!("skipped: the tests named *{word}*, which need {need}");
+    }
+    if !has_hip_5 {
+        println!("skipped: the check of the HIP bindings, which needs libamdhip64-dev and libclang-dev");
+    }
+    if !lists_api {
+        println!("skipped: the check of the public API, which needs Rust {}", api::RUST);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The generated files that are committed, so that building gpurig needs neither nvcc nor HIP's headers.
+//! The generated files that are committed. With the PTX and the bindings, a build needs neither nvcc nor HIP's headers.
 
 use std::fs::{self, File};
 use std::process::Command;
@@ -46,7 +46,13 @@ pub(crate) fn hip_bindings(mode: Mode) -> Result {
     Ok(())
 }
 
-fn settle(file: &str, fresh: &str, mode: Mode) -> Result {
+pub(crate) fn schemas() -> Result {
+    tools::run(
+        tools::cargo(&["test", "--workspace", "--lib", "published_schema"]).env("GPURIG_RECORD_SCHEMAS", "1"),
+    )
+}
+
+pub(crate) fn settle(file: &str, fresh: &str, mode: Mode) -> Result {
     let path = root().join(file);
     match mode {
         Mode::Write => Ok(gpurig_host::fs::write(&path, fresh)?),

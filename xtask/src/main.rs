@@ -2,9 +2,12 @@
 
 #![allow(clippy::print_stderr, clippy::print_stdout)]
 
+mod api;
 mod bench;
 mod ci;
 mod codegen;
+mod dist;
+mod fuzz;
 mod tools;
 
 use std::ffi::OsString;
@@ -18,18 +21,29 @@ Tasks:
   bench [CASE...]             Compare build speed with upstream's commands under ninja (see its --help)
   build-flash-attn [OPTIONS]  Build a verified flash-attn wheel (see its --help)
   ci                          Run every lint and every test, installing the tools that they need
-  codegen                     Renew membw's PTX and the HIP bindings (needs HIP 5.2's headers and libclang)";
+  codegen                     Renew the PTX, the HIP bindings, the API listings and the schemas (needs what .ci/run installs)
+  dist                        Make an archive of the five programs that runs on glibc 2.28 and newer
+  fuzz SECONDS [WORD]         Fuzz each parser, or those with WORD in their name, for that long";
 
 fn main() -> ExitCode {
+    if let Some(code) = gpurig::slurm::serve_if_worker() {
+        return code;
+    }
     let args: Vec<OsString> = std::env::args_os().skip(1).collect();
     let outcome = match args.first().and_then(|task| task.to_str()) {
         Some("build-flash-attn") => return gpurig::ext_builder::flash_attn_main(args),
-        Some(gpurig::slurm::WORKER) => return gpurig::slurm::worker_main(),
+
         Some("bench") => bench::run(&args[1..]),
         Some("ci") if args.len() == 1 => ci::run(),
-        Some("codegen") if args.len() == 1 => {
-            codegen::ptx(Mode::Write).and_then(|()| codegen::hip_bindings(Mode::Write))
-        }
+        Some("codegen") if args.len() == 1 => codegen::ptx(Mode::Write)
+            .and_then(|()| codegen::hip_bindings(Mode::Write))
+            .and_then(|()| api::listings(Mode::Write))
+            .and_then(|()| codegen::schemas()),
+        Some("dist") if args.len() == 1 => dist::run(),
+        Some("fuzz") if matches!(args.len(), 2 | 3) => fuzz::run(
+            &args[1].to_string_lossy(),
+            &args.get(2).map(|word| word.to_string_lossy()).unwrap_or_default(),
+        ),
         Some("--help" | "-h" | "help") => {
             println!("{USAGE}");
             Ok(())

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use gpurig_host::{CancelToken, Context, Environment, Note};
+use gpurig_host::{CancelToken, Context, Environment, Event};
 use toolchain_probe::Python;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -11,6 +11,10 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Erro
 pub(crate) fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
     xtask.parent().unwrap_or(xtask)
+}
+
+pub(crate) fn host_target() -> String {
+    format!("{}-unknown-linux-gnu", std::env::consts::ARCH)
 }
 
 pub(crate) fn cargo(args: &[&str]) -> Command {
@@ -37,8 +41,8 @@ pub(crate) fn python_packages(requirements: &[&str]) -> Result<(PathBuf, PathBuf
 
 /// Runs `work` with a context that prints its steps.
 pub(crate) fn with_context<T>(env: &Environment, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
-    let tell = |note| {
-        if let Note::Step(text) = note {
+    let tell = |event| {
+        if let Event::Step(text) = event {
             eprintln!("{text}");
         }
     };

@@ -7,11 +7,15 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use env_provision::{Environment, Options, Result, Spec, Submission};
 
-use crate::slurm::{SlurmArgs, WORKER, own_path};
+use crate::slurm::{SlurmArgs, own_path};
 
-/// Makes a Python environment for GPU work from one spec, on a laptop or under Slurm.
+const EXAMPLES: &str = "Examples:
+  env-provision apply environment.toml
+  env-provision run -- python train.py";
+
+/// Make a Python environment for GPU work from one spec, on a laptop or under Slurm.
 #[derive(Parser)]
-#[command(name = "env-provision", version)]
+#[command(name = "env-provision", version, after_help = EXAMPLES)]
 pub(super) struct Cli {
     #[command(subcommand)]
     pub(super) command: Command,
@@ -39,8 +43,6 @@ pub(super) enum Command {
     /// Run a command inside the environment
     #[command(after_help = "Example:\n  env-provision run -- python train.py")]
     Run(RunArgs),
-    #[command(name = WORKER, hide = true)]
-    Worker,
 }
 
 #[derive(Args)]

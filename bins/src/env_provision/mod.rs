@@ -9,13 +9,16 @@ use args::{Cli, Command, Common, RunArgs, SubmitArgs};
 use env_provision::{Action, CancelToken, Environment, ErrorKind, Event, Options, Report, Result, Spec};
 
 use crate::progress::{Display, clock};
-use crate::{shell, slurm};
+use crate::{documents, shell, slurm};
 
 type Job = fn(&Spec, &Options, &Environment, &CancelToken, &(dyn Fn(Event) + Sync)) -> Result<Report>;
 
 /// Runs `env-provision` with this process's arguments.
 pub fn main() -> ExitCode {
-    let command = match shell::parse(std::env::args_os().collect()) {
+    if let Some(code) = slurm::serve_if_worker() {
+        return code;
+    }
+    let command = match shell::parse_or_complete(std::env::args_os().collect()) {
         Ok(Cli { command }) => command,
         Err(code) => return code,
     };
@@ -28,7 +31,6 @@ pub fn main() -> ExitCode {
         Command::Submit(args) => submit(&args),
         Command::Activate(args) => activate(&args),
         Command::Run(args) => run(&args),
-        Command::Worker => slurm::worker_main(),
     }
 }
 
@@ -115,7 +117,7 @@ fn activate(common: &Common) -> ExitCode {
     let code = with_spec(common, |spec, env, cancel| {
         let activation = env_provision::activate(spec, env, cancel)?;
         match common.json {
-            true => shell::print_json(serde_json::json!({"variables": activation.changes()})),
+            true => shell::print_json(documents::Activation { variables: activation.changes() }),
             false => shell::print(activation.script()),
         }
         Ok(true)

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Parser};
-use ext_builder::{BuildOptions, Environment, Error, Request, Result, flash_attn};
+use ext_builder::{Environment, Error, Options, Request, Result, flash_attn};
 
 use crate::shell::value;
 use crate::slurm::SlurmArgs;
@@ -179,8 +179,8 @@ impl SourceArgs {
 }
 
 impl BuildArgs {
-    fn into_options(self) -> Result<BuildOptions> {
-        let mut options = BuildOptions::default();
+    fn into_options(self) -> Result<Options> {
+        let mut options = Options::default();
         options.python = self.python;
         options.torch = self.torch;
         options.arch = value("--arch", self.arch.into_iter().reduce(|all, more| format!("{all};{more}")))?;

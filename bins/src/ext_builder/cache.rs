@@ -11,6 +11,7 @@ use crate::shell::value;
 
 /// Look at, shrink or move the cache of compiled objects.
 #[derive(Args)]
+#[command(after_help = "Example:\n  ext-builder cache info")]
 pub(super) struct CacheArgs {
     #[command(subcommand)]
     action: Action,
@@ -22,6 +23,7 @@ pub(super) struct CacheArgs {
 #[derive(Subcommand)]
 enum Action {
     /// Show where the cache is and what it holds
+    #[command(after_help = "Example:\n  ext-builder cache info --json")]
     Info,
     /// Remove the objects that were used longest ago; builds may run meanwhile
     #[command(after_help = "Example:\n  ext-builder cache prune --max-size 20G --older-than 30d")]
@@ -37,9 +39,17 @@ enum Action {
         dry_run: bool,
     },
     /// Write all objects to one file, for another machine
-    Export { file: PathBuf },
+    #[command(after_help = "Example:\n  ext-builder cache export objects.tar.gz")]
+    Export {
+        /// The file to write
+        file: PathBuf,
+    },
     /// Add the objects of an exported file
-    Import { file: PathBuf },
+    #[command(after_help = "Example:\n  ext-builder cache import objects.tar.gz")]
+    Import {
+        /// A file that `cache export` wrote
+        file: PathBuf,
+    },
 }
 
 impl CacheArgs {

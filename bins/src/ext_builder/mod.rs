@@ -14,9 +14,13 @@ use ext_builder::{CancelToken, Environment, ErrorKind, Event, Report, Result, Un
 use crate::progress::{Display, clock};
 use crate::{shell, slurm};
 
-/// Builds native PyTorch extensions into verified wheels.
+const EXAMPLES: &str = "Examples:
+  ext-builder flash-attn --for-model path/to/config.json --install
+  ext-builder build causal-conv1d==1.7.0 --arch 90";
+
+/// Build native PyTorch extensions into verified wheels.
 #[derive(Parser)]
-#[command(name = "ext-builder", version)]
+#[command(name = "ext-builder", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -28,13 +32,14 @@ enum Command {
     FlashAttn(FlashAttnArgs),
     Hipify(hipify::HipifyArgs),
     Cache(cache::CacheArgs),
-    #[command(name = slurm::WORKER, hide = true)]
-    Worker,
 }
 
 /// Runs `ext-builder` with this process's arguments.
 pub fn main() -> ExitCode {
-    match shell::parse(std::env::args_os().collect()) {
+    if let Some(code) = slurm::serve_if_worker() {
+        return code;
+    }
+    match shell::parse_or_complete(std::env::args_os().collect()) {
         Ok(Cli { command: Command::Build(args) }) => {
             build(Output::of(&args.build), |env, cancel, on_event| {
                 ext_builder::build(&args.into_request(env)?, env, cancel, on_event)
@@ -43,7 +48,7 @@ pub fn main() -> ExitCode {
         Ok(Cli { command: Command::FlashAttn(args) }) => build_flash_attn(args),
         Ok(Cli { command: Command::Hipify(args) }) => run(args.json, |env, cancel| args.run(env, cancel)),
         Ok(Cli { command: Command::Cache(args) }) => run(args.json, |env, cancel| args.run(env, cancel)),
-        Ok(Cli { command: Command::Worker }) => slurm::worker_main(),
+
         Err(code) => code,
     }
 }

@@ -121,7 +121,7 @@ impl Args {
         request.dtype = self.dtype.parse().map_err(|error: Error| error.about("--dtype"))?;
         (request.sweep, request.transfers) = (self.sweep || self.chart.is_some(), self.transfers);
         (request.min_percent, request.pin_rate_tbps) = (self.min_percent, self.pin_rate);
-        let baseline = self.baseline.as_ref().map(|path| Baseline::read(&env.absolute(path)));
+        let baseline = self.baseline.as_ref().map(|path| Baseline::read(env.absolute(path)));
         request.baseline = baseline.transpose().map_err(|error| error.about("--baseline"))?;
         request.tolerance_percent = self.tolerance;
         Ok(request)

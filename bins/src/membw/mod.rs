@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use args::Args;
 use gpurig_host::fs;
-use membw::{Backend, CancelToken, Container, Environment, Error, Finding, Note, Report, Result, Severity};
+use membw::{Backend, CancelToken, Container, Environment, Error, Event, Finding, Report, Result, Severity};
 
 use crate::shell;
 
@@ -25,7 +25,7 @@ pub fn main(set_variable: fn(&str, &str)) -> ExitCode {
         shell::print(Container::work(&order.to_string_lossy(), std::io::stdin()));
         return ExitCode::SUCCESS;
     }
-    let args: Args = match shell::parse(words) {
+    let args: Args = match shell::parse_or_complete(words) {
         Ok(args) => args,
         Err(code) => return code,
     };
@@ -57,8 +57,8 @@ fn measure_and_save(args: &Args, cancel: &CancelToken) -> Result<Report> {
         args.docker.as_deref().map(|name| find_container(name, args, &env, cancel)).transpose()?;
     let mut report = match &container {
         Some(container) => container.measure(&request, cancel)?,
-        None => membw::measure(&request, &env, cancel, &|note| {
-            if let Note::Step(text) = note {
+        None => membw::measure(&request, &env, cancel, &|event| {
+            if let Event::Step(text) = event {
                 shell::tell(text);
             }
         })?,
@@ -87,7 +87,7 @@ fn measure_and_save(args: &Args, cancel: &CancelToken) -> Result<Report> {
                 .map(|()| format!("Wrote {} inside the container", path.display())),
         });
     let saved_copy = args.host_output.as_ref().map(|file| save_here(file, &text));
-    let saved_chart = args.chart.as_ref().map(|file| save_here(file, &report.sweep_chart()?));
+    let saved_chart = args.chart.as_ref().map(|file| save_here(file, &report.chart()?));
     // The figures are printed even if a file cannot be written.
     for saved in [saved_report, saved_copy, saved_chart].into_iter().flatten() {
         match saved {

@@ -8,6 +8,8 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser};
 use mpi_launch::{DeepTools, Environment, Error, ErrorKind, Hosts, Profile, Request, Result, Transport};
 
+use crate::shell::words;
+
 const EXAMPLES: &str = "Examples:
   mpi-launch ./build/all_reduce_perf -b 8 -e 1G -f 2
   mpi-launch -H 'node[01-16]:8' --min-busbw 150 --chart busbw.svg ./build/all_reduce_perf -b 1G -e 8G -f 2
@@ -196,13 +198,6 @@ pub(super) fn with_long_np(mut args: Vec<OsString>) -> Vec<OsString> {
         at += 1 + usize::from(takes_value(&word));
     }
     args
-}
-
-fn words(flag: &str, texts: &[String]) -> Result<Vec<String>> {
-    let split = |text: &String| {
-        shlex::split(text).ok_or_else(|| Error::input(format!("{flag}: a quote is never closed"), "close it"))
-    };
-    Ok(texts.iter().map(split).collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn sibling(name: &str, env: &Environment) -> Result<PathBuf> {

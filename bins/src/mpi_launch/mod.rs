@@ -8,9 +8,8 @@ use std::process::ExitCode;
 
 use args::{Action, Args, Cli, Output};
 use gpurig_host::fs;
-use mpi_launch::{CancelToken, Environment, Error, Event, Health, Request, Result, Results, Verdict};
+use mpi_launch::{CancelToken, Environment, Error, Event, Request, Result, Results};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 use crate::shell;
 
@@ -19,13 +18,13 @@ type Job = fn(&Request, &Output, &Environment, &CancelToken, OnEvent) -> Result<
 
 /// Runs `mpi-launch` with this process's arguments.
 pub fn main() -> ExitCode {
-    match shell::parse(args::with_long_np(std::env::args_os().collect())) {
+    match shell::parse_or_complete(args::with_long_np(std::env::args_os().collect())) {
         Ok(Cli { action: None, launch: args }) => start(&args, launch),
         Ok(Cli { action: Some(Action::Check(args)), .. }) => start(&args, check),
         Ok(Cli { action: Some(Action::Diagnose(args)), .. }) => start(&args, diagnose),
         // No ranks have to be ended, so a signal may end the reading at once.
         Ok(Cli { action: Some(Action::Parse { file, output }), .. }) => {
-            shell::run_until(&[], output.json, |_| parse(&file, &output))
+            shell::conclude(output.json, parse(&file, &output))
         }
         Err(code) => code,
     }
@@ -33,7 +32,7 @@ pub fn main() -> ExitCode {
 
 fn start(args: &Args, job: Job) -> ExitCode {
     let json = args.output.json;
-    shell::run_until(&ending_signals(), json, |cancel| {
+    shell::run(json, |cancel| {
         let mut env = Environment::current()?;
         let request = args.request(&mut env)?;
         let on_event = |event| show(event, json);
@@ -54,24 +53,12 @@ fn start(args: &Args, job: Job) -> ExitCode {
     })
 }
 
-/// Without HUP under `nohup`.
-fn ending_signals() -> Vec<i32> {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    let hangup = (ignored.unwrap_or(0) & 1 << (SIGHUP - 1) == 0).then_some(SIGHUP);
-    [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2].into_iter().chain(hangup).collect()
-}
-
-/// A closed pipe is the reader's choice, and no reason to end the ranks.
 fn show(event: Event, json: bool) {
-    let pass =
-        |stream: &mut dyn Write, bytes: &[u8]| _ = stream.write_all(bytes).and_then(|()| stream.flush());
     match event {
         Event::Step(text) => shell::tell(text),
         Event::Notice(text) => shell::tell(format_args!("{} {text}", shell::label("note", 33))),
-        Event::Stdout(bytes) if !json => pass(&mut std::io::stdout(), &bytes),
-        Event::Stdout(bytes) | Event::Stderr(bytes) => pass(&mut std::io::stderr(), &bytes),
+        Event::Stdout(bytes) if !json => shell::print_bytes(&bytes),
+        Event::Stdout(bytes) | Event::Stderr(bytes) => _ = std::io::stderr().write_all(&bytes),
         _ => {}
     }
 }
@@ -138,7 +125,7 @@ fn diagnose(
         diagnosis.findings.iter().for_each(shell::print_finding);
         shell::print(&diagnosis);
     }
-    Ok(u8::from(diagnosis.verdict != Health::Healthy))
+    Ok(u8::from(!diagnosis.passed()))
 }
 
 fn parse(file: &Path, output: &Output) -> Result<ExitCode> {
@@ -156,7 +143,7 @@ fn parse(file: &Path, output: &Output) -> Result<ExitCode> {
         results.findings.iter().for_each(shell::print_finding);
         shell::print(&results);
     }
-    Ok(u8::from(results.verdict != Verdict::Ok).max(draw(&results, output)).into())
+    Ok(u8::from(!results.passed()).max(draw(&results, output)).into())
 }
 
 /// Returns an exit code, since the results are printed already and must stay the only document.

@@ -37,6 +37,14 @@ const SETTINGS: [&str; 24] = [
 
 pub(crate) static TOOLS: LazyLock<Tools> = LazyLock::new(|| Tools::install("2.11.0"));
 
+#[allow(dead_code, reason = "only some tools' tests need uv alone")]
+pub(crate) static UV_DIR: LazyLock<PathBuf> = LazyLock::new(|| {
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tools");
+    let (mut env, cancel) = (Environment::current().unwrap(), CancelToken::default());
+    gpurig_python::Uv::get(&Context::new(env.set("GPURIG_CACHE_DIR", &cache), &cancel, &drop)).unwrap();
+    cache.join(format!("uv-v1-{}/bin", std::env::consts::ARCH))
+});
+
 /// `ext-builder` in `dir`, with its cache there, no GPU, and none of the developer's build settings.
 pub(crate) fn ext_builder(dir: &Path) -> Command {
     isolated(env!("CARGO_BIN_EXE_ext-builder"), dir)

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use gpurig_host::{CancelToken, Context, Environment, fs};
+use gpurig_host::{Environment, fs};
 
 use crate::run::{Finished, run};
-use crate::tools::isolated;
+use crate::tools::{UV_DIR, isolated};
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_env-provision");
 pub(crate) const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/ext_builder/sample");
@@ -17,12 +17,6 @@ pub(crate) const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/ext_
 pub(crate) fn shared(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("tools").join(name)
 }
-
-static UV_DIR: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (mut env, cancel) = (Environment::current().unwrap(), CancelToken::default());
-    gpurig_python::Uv::get(&Context::new(env.set("GPURIG_CACHE_DIR", shared("")), &cancel, &drop)).unwrap();
-    shared(&format!("uv-v1-{}/bin", std::env::consts::ARCH))
-});
 
 /// The keys of a venv with the machine's Python.
 pub(crate) static VENV: LazyLock<String> = LazyLock::new(|| {

@@ -95,10 +95,11 @@ fn a_damaged_wheel_or_library_is_an_error_and_never_a_panic() {
     scratch.shell("cc -shared -fPIC -s ext.c -o ext.so");
     let (library, wheel) = (std::fs::read(scratch.path("ext.so")).unwrap(), scratch.wheel(&["ext.so"]));
     let (env, cancel) = (gpurig_host::Environment::current().unwrap(), gpurig_host::CancelToken::default());
-    let context = gpurig_host::Context::new(&env, &cancel, &drop);
-    let facts = toolchain_probe::Facts::gather(None, &context).unwrap();
-    let check =
-        || toolchain_probe::check_wheel(&wheel, &facts, &[], &context).map_err(|error| error.to_string());
+
+    let facts = toolchain_probe::Facts::gather(None, &env, &cancel, &drop).unwrap();
+    let check = || {
+        toolchain_probe::check_wheel(&wheel, &facts, &[], &env, &cancel).map_err(|error| error.to_string())
+    };
     assert_eq!(check().unwrap().findings, []);
 
     let whole = std::fs::read(&wheel).unwrap();

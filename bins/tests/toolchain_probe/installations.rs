@@ -73,7 +73,7 @@ fn under_both_torches_nccl_and_cudnn_from_wheels_compile_and_link() {
             &cancel,
             &drop,
         );
-        let facts = Facts::gather(Some(&tools.python), &context).unwrap();
+        let facts = Facts::gather(Some(&tools.python), context.env, &cancel, &drop).unwrap();
         let home = gpurig_python::cuda_home::assemble(
             &facts.cuda.chosen.unwrap(),
             &facts.python.chosen.unwrap(),

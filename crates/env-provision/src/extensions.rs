@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ext_builder::{ArchList, BuildOptions, Event, Report, Request, flash_attn};
+use ext_builder::{ArchList, Event, Report, Request, flash_attn};
 use gpurig_host::{Context, Environment, Error, Result, text};
 use gpurig_python::package_name;
 use toolchain_probe::Arch;
@@ -203,8 +203,9 @@ fn parsed<T: std::str::FromStr<Err = Error>>(words: &[String]) -> Result<Vec<T>>
     words.iter().map(|word| word.parse()).collect()
 }
 
-fn build_options(place: &Workplace, env: &Environment) -> Result<BuildOptions> {
-    let (keys, given, mut options) = (&place.spec.model.build, place.options, BuildOptions::default());
+fn build_options(place: &Workplace, env: &Environment) -> Result<ext_builder::Options> {
+    let (keys, given, mut options) =
+        (&place.spec.model.build, place.options, ext_builder::Options::default());
     let is_set = |name: &&str| env.get(name).is_some();
     options.jobs = given.jobs.or(keys.jobs.filter(|_| !["SLURM_MAX_JOBS", "MAX_JOBS"].iter().any(is_set)));
     options.memory = given.memory.or(keys.memory.as_deref().map(str::parse).transpose()?);

@@ -40,11 +40,11 @@ mod venv;
 pub use activation::{Activation, activate};
 pub use apply::{apply, fetch};
 pub use check::check;
-pub use ext_builder::Event;
+pub use ext_builder::{Event, slurm};
+use gpurig_host::Context;
 pub use gpurig_host::{
-    CancelToken, Environment, Error, ErrorKind, Finding, Result, SCHEMA_VERSION, Severity,
+    ByteSize, CancelToken, Environment, Error, ErrorKind, Finding, Result, SCHEMA_VERSION, Severity,
 };
-use gpurig_host::{Context, Note};
 pub use options::Options;
 pub use report::{Action, Plan, Report};
 pub use spec::Spec;
@@ -52,14 +52,14 @@ pub use submit::{Submission, Submitted, submit};
 
 type OnEvent<'a> = dyn Fn(Event) + Sync + 'a;
 
-/// Runs `job` with a context whose notes become events.
+/// Runs `job` with a context that tells `on_event`.
 fn with_context<T>(
     env: &Environment,
     cancel: &CancelToken,
     on_event: &OnEvent,
     job: impl FnOnce(&Context) -> Result<T>,
 ) -> Result<T> {
-    let outcome = job(&Context::new(env, cancel, &|note: Note| on_event(note.into())));
+    let outcome = job(&Context::new(env, cancel, &|event| on_event(event.into())));
     // A signal also ends the programs that are running, whose failures would then mislead.
     outcome.map_err(|error| cancel.check().err().unwrap_or(error))
 }

@@ -129,4 +129,11 @@ mod tests {
             assert!(read(&text).unwrap_err().to_string().contains("a.lock:"));
         }
     }
+
+    #[test]
+    fn fuzz_locks() {
+        gpurig_fuzz::file("a.lock", &[STORED], |path| {
+            Lock::read(path).is_ok_and(|lock| lock.unwrap().pip.torch().is_some())
+        });
+    }
 }

@@ -81,3 +81,15 @@ impl Record {
 pub(crate) fn minor(python: &str) -> String {
     python.split('.').take(2).collect::<Vec<_>>().join(".")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_format_1_opens_whole() {
+        let stored: serde_json::Value = serde_json::from_str(include_str!("record-v1.json")).unwrap();
+        let now = serde_json::json!(Record::deserialize(&stored).unwrap());
+        stored.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(now[key], *value, "{key}"));
+    }
+}

@@ -10,6 +10,7 @@ use crate::Finding;
 
 /// How much of the environment changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Action {
@@ -27,6 +28,7 @@ pub enum Action {
 
 /// What is made, where, and why. `Display` gives a table for people.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Plan {
     /// The environment's name.
@@ -67,6 +69,7 @@ impl fmt::Display for Plan {
 
 /// The result of [`apply`](crate::apply), [`fetch`](crate::fetch) or [`check`](crate::check).
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Report {
     /// What differed from the spec at the start.

@@ -36,6 +36,7 @@ impl Submission {
 
 /// A job, and how it ended if that was waited for.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Submitted {
     /// Where the script is written.

@@ -129,4 +129,19 @@ mod tests {
             "noise\nTraceback (most recent call last):\n  File \"x\"\n    import y\nImportError: no y\n";
         assert_eq!(python_error(log), "ImportError: no y");
     }
+
+    #[test]
+    fn fuzz_logs() {
+        gpurig_fuzz::text(
+            &[
+                "a.cu(3): warning: x\na.cu(4): error: y\n  code\n",
+                "Traceback (most recent call last):\n  File \"a\"\nValueError: b\n",
+            ],
+            |log| {
+                [first_error(log), python_error(log), backend_error(log)]
+                    .iter()
+                    .any(|cause| !cause.is_empty())
+            },
+        );
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpurig_host::{ByteSize, CancelToken, Context, Environment, Note, Result};
+use gpurig_host::{ByteSize, CancelToken, Context, Environment, Result};
 
 use crate::{Explanation, Plan};
 
@@ -38,26 +38,27 @@ pub enum Event {
     },
 }
 
-impl From<Note> for Event {
-    fn from(note: Note) -> Self {
-        match note {
-            Note::Step(text) => Self::Step(text),
-            Note::Notice(text) => Self::Notice(text),
+#[doc(hidden)]
+impl From<gpurig_host::Event> for Event {
+    fn from(event: gpurig_host::Event) -> Self {
+        match event {
+            gpurig_host::Event::Step(text) => Self::Step(text),
+            gpurig_host::Event::Notice(text) => Self::Notice(text),
             other => Self::Notice(format!("{other:?}")),
         }
     }
 }
 
-/// Runs `job` with a context whose notes become events.
+/// Runs `job` with a context that tells `on_event`.
 pub(crate) fn in_context<T>(
     env: &Environment,
     cancel: &CancelToken,
     on_event: &OnEvent,
     job: impl FnOnce(Context) -> Result<T>,
 ) -> Result<T> {
-    let on_note = |note: Note| on_event(note.into());
+    let pass_on = |event: gpurig_host::Event| on_event(event.into());
     // A signal also ends the probes that are running, whose failures would then mislead.
-    job(Context::new(env, cancel, &on_note)).map_err(|error| cancel.check().err().unwrap_or(error))
+    job(Context::new(env, cancel, &pass_on)).map_err(|error| cancel.check().err().unwrap_or(error))
 }
 
 /// How far compiling has come.

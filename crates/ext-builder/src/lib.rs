@@ -58,7 +58,7 @@ pub mod slurm {
 
 pub use event::{Event, Progress};
 pub use gpurig_host::{ByteSize, CancelToken, Environment, Error, ErrorKind, Result, SCHEMA_VERSION};
-pub use options::BuildOptions;
+pub use options::Options;
 pub use report::{Explanation, Plan, Report, Rewrite, UnitCounts, Verification};
 pub use request::{Request, build};
 pub use toolchain_probe::{Arch, ArchList, Framework, Platform};

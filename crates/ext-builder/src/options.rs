@@ -11,7 +11,7 @@ use crate::slurm::Slurm;
 /// How to build. Whatever is left unset is taken from the environment, then detected, then defaulted.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
-pub struct BuildOptions {
+pub struct Options {
     /// The interpreter, or the folder of the environment, to build for. The default is the active environment
     /// if it has torch, and otherwise one that is made in the cache.
     pub python: Option<PathBuf>,

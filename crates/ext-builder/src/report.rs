@@ -10,6 +10,8 @@ use toolchain_probe::{Arch, CudaToolkit, HostCompiler, Platform, RocmToolkit};
 
 /// What is built, with which tools, within which limits. `Display` gives a table for people.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars", schemars(rename = "BuildPlan"))]
 #[non_exhaustive]
 pub struct Plan {
     /// The package's name.
@@ -64,6 +66,7 @@ impl fmt::Display for Plan {
 
 /// The package's selected source files. Files that gpurig generates are not counted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct UnitCounts {
     /// `compiled` plus `cached`.
@@ -83,6 +86,7 @@ impl UnitCounts {
 
 /// Why a unit was compiled.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Explanation {
     /// The name of its source file.
@@ -93,6 +97,7 @@ pub struct Explanation {
 
 /// GPU targets that the package named, and that were replaced.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Rewrite {
     /// The package's targets.
@@ -105,6 +110,7 @@ pub struct Rewrite {
 
 /// What was proved about a wheel beyond that it links. A wheel that fails a check is an error instead.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(tag = "gpu_check", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Verification {
@@ -144,6 +150,8 @@ impl fmt::Display for Verification {
 
 /// The result of a build or a dry run.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars", schemars(rename = "BuildReport"))]
 #[non_exhaustive]
 pub struct Report {
     /// The wheel. `None` under a dry run, and after only fetching.

@@ -15,7 +15,7 @@ use crate::setup::{Survey, Target, Wants};
 use crate::source::{Source, Tree};
 use crate::workdir::{Places, WorkDir};
 use crate::workshop::Premises;
-use crate::{BuildOptions, Event, Platform, Report, flash_attn, settings};
+use crate::{Event, Options, Platform, Report, flash_attn, settings};
 
 /// What to build.
 #[derive(Debug, Clone, Default)]
@@ -26,7 +26,7 @@ pub struct Request {
     /// The [`Report::revision`] of an earlier build, to get the same source again.
     pub revision: Option<String>,
     /// How to build it.
-    pub options: BuildOptions,
+    pub options: Options,
     /// A recipe file for a Python project, in place of the built-in one.
     pub recipe: Option<PathBuf>,
     /// Takes the place of the source's `extension.toml`.
@@ -77,7 +77,7 @@ pub(crate) struct Prepared {
     pub(crate) recipe: Box<dyn Recipe>,
     pub(crate) target: Option<Target>,
     pub(crate) wants: Wants,
-    pub(crate) options: BuildOptions,
+    pub(crate) options: Options,
 }
 
 /// Builds and verifies a wheel, first installing in the cache whichever tools the machine lacks.

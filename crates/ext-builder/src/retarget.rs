@@ -140,4 +140,15 @@ mod tests {
         assert!(flags.contains("code=sm_90a"));
         assert_eq!(change.unwrap(), "90a 100a -> 90a");
     }
+
+    #[test]
+    fn fuzz_target_flags() {
+        gpurig_fuzz::text(
+            &["-gencode arch=compute_90a,code=[sm_90a,compute_80] -arch=sm_75 -t 4 --offload-arch=gfx90a"],
+            |flags| {
+                apply(Compiler::Nvcc, "90", flags).1.is_some()
+                    | apply(Compiler::Hipcc, "gfx942", flags).1.is_some()
+            },
+        );
+    }
 }

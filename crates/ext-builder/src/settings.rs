@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use gpurig_host::{Context, Environment, Error, IoContext, Result, fs, limits};
 use toolchain_probe::{Arch, ArchList, Driver, Facts, Gpu, Overrides, Platform, Settings, Version};
 
-use crate::BuildOptions;
+use crate::Options;
 use crate::retarget::TARGET_OPTIONS;
 
 const DEFAULT_CAPABILITY: Version = Version::new(9, 0);
@@ -20,7 +20,7 @@ pub(crate) struct Targets {
 
 /// The family that `--arch` names, else ROCm if `NVTE_USE_ROCM` says so, else that of the target's frameworks or of
 /// the machine, else CUDA.
-pub(crate) fn platform(options: &BuildOptions, facts: Option<&Facts>, env: &Environment) -> Result<Platform> {
+pub(crate) fn platform(options: &Options, facts: Option<&Facts>, env: &Environment) -> Result<Platform> {
     let named = options.arch.as_ref().and_then(|list| list.resolve(&[]).ok()?.first().map(platform_of));
     let mut overrides = Overrides::default();
     overrides.platform = named.or(env.switch("NVTE_USE_ROCM")?.filter(|&on| on).map(|_| Platform::Rocm));
@@ -41,7 +41,7 @@ fn platform_of(arch: &Arch) -> Platform {
 
 /// `--arch`, else the first of `variables` that is set, else the GPUs present, else 90.
 pub(crate) fn targets(
-    options: &BuildOptions,
+    options: &Options,
     variables: &[&str],
     platform: Platform,
     context: &Context,
@@ -90,7 +90,7 @@ pub(crate) fn targets(
 
 /// The targets for a project other than flash-attn. `nvte` puts the variables of Transformer Engine's builds first.
 pub(crate) fn archs(
-    options: &BuildOptions,
+    options: &Options,
     nvte: bool,
     platform: Option<Platform>,
     context: &Context,
@@ -126,7 +126,7 @@ pub(crate) fn refuse_targets_in_flags(context: &Context) -> Result<()> {
 }
 
 /// `dir`, made and tried now, before an hour is spent. `origin` says who chose it.
-pub(crate) fn writable(dir: PathBuf, origin: &str, options: &BuildOptions) -> Result<PathBuf> {
+pub(crate) fn writable(dir: PathBuf, origin: &str, options: &Options) -> Result<PathBuf> {
     let try_writing =
         || fs::create_dir(&dir).and_then(|()| tempfile::tempfile_in(&dir).cannot("write in", &dir));
     match (!options.dry_run).then(try_writing) {
@@ -138,7 +138,7 @@ pub(crate) fn writable(dir: PathBuf, origin: &str, options: &BuildOptions) -> Re
 }
 
 /// `--out`, else `dist`.
-pub(crate) fn out_dir(options: &BuildOptions, env: &Environment) -> Result<PathBuf> {
+pub(crate) fn out_dir(options: &Options, env: &Environment) -> Result<PathBuf> {
     match &options.out {
         Some(out) => writable(env.absolute(out), "--out", options),
         None => writable(env.absolute("dist"), "the default of --out", options),
@@ -154,11 +154,7 @@ pub(crate) struct Parallelism {
     pub(crate) nvcc_threads: usize,
 }
 
-pub(crate) fn parallelism(
-    options: &BuildOptions,
-    target_count: usize,
-    env: &Environment,
-) -> Result<Parallelism> {
+pub(crate) fn parallelism(options: &Options, target_count: usize, env: &Environment) -> Result<Parallelism> {
     let cores = limits::cores(env).get();
     let nvcc_threads = match env.parse("NVCC_THREADS", count::<usize>)? {
         // As in nvcc itself.
@@ -186,16 +182,15 @@ fn count<T: std::str::FromStr>(text: &str) -> Result<T> {
 mod tests {
     use std::sync::Mutex;
 
-    use gpurig_host::{CancelToken, Note};
+    use gpurig_host::{CancelToken, Event};
 
     use super::*;
 
     #[test]
     fn jobs_come_from_the_flag_then_slurm_max_jobs_then_max_jobs_then_the_cores() {
-        let (mut options, mut env) = (BuildOptions::default(), Environment::empty("/"));
-        let jobs = |options: &BuildOptions, env: &Environment| {
-            parallelism(options, 1, env).map(|chosen| chosen.jobs)
-        };
+        let (mut options, mut env) = (Options::default(), Environment::empty("/"));
+        let jobs =
+            |options: &Options, env: &Environment| parallelism(options, 1, env).map(|chosen| chosen.jobs);
         assert_eq!(jobs(&options, &env).unwrap(), limits::cores(&env).get());
         assert_eq!(
             jobs(&options, env.set("MAX_JOBS", "0")).unwrap_err().to_string(),
@@ -210,7 +205,7 @@ mod tests {
     #[test]
     fn nvcc_threads_beyond_the_targets_take_no_core() {
         let mut env = Environment::empty("/");
-        let threads = |targets, env: &Environment| parallelism(&BuildOptions::default(), targets, env);
+        let threads = |targets, env: &Environment| parallelism(&Options::default(), targets, env);
         assert_eq!(threads(1, env.set("NVCC_THREADS", "4")).unwrap().jobs, limits::cores(&env).get());
         assert_eq!(threads(3, &env).unwrap().nvcc_threads, 3);
         assert!(
@@ -223,9 +218,9 @@ mod tests {
 
     #[test]
     fn targets_come_from_the_flag_then_the_variables_then_the_default() {
-        let (mut options, mut env) = (BuildOptions::default(), Environment::empty("/"));
+        let (mut options, mut env) = (Options::default(), Environment::empty("/"));
         let notes = Mutex::new(Vec::new());
-        let chosen = |options: &BuildOptions, env: &Environment| {
+        let chosen = |options: &Options, env: &Environment| {
             let (cancel, keep) = (CancelToken::default(), |note| notes.lock().unwrap().push(note));
             targets(options, &["FIRST", "SECOND"], Platform::Cuda, &Context::new(env, &cancel, &keep))
                 .map(|chosen| chosen.archs[0].to_string())
@@ -242,7 +237,7 @@ mod tests {
         options.arch = "sm_120".parse().ok();
         assert_eq!(chosen(&options, &env).unwrap(), "120");
         assert!(
-            matches!(&notes.lock().unwrap()[..], [Note::Notice(text)] if text.contains("the target is 90"))
+            matches!(&notes.lock().unwrap()[..], [Event::Notice(text)] if text.contains("the target is 90"))
         );
     }
 }

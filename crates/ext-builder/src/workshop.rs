@@ -20,7 +20,7 @@ use crate::source::Tree;
 use crate::timings::Timeline;
 use crate::unit::{Compiler, Need, Unit, UnitId};
 use crate::workdir::WorkDir;
-use crate::{BuildOptions, Explanation, Rewrite, UnitCounts, standard};
+use crate::{Explanation, Options, Rewrite, UnitCounts, standard};
 
 /// What a build has done so far.
 #[derive(Default)]
@@ -37,7 +37,7 @@ pub(crate) struct Accounts {
 /// The parts of a [`Workshop`] that never change.
 #[derive(Clone, Copy)]
 pub(crate) struct Premises<'a> {
-    pub(crate) options: &'a BuildOptions,
+    pub(crate) options: &'a Options,
     pub(crate) parallelism: Parallelism,
     pub(crate) work: &'a WorkDir,
     pub(crate) context: Context<'a>,

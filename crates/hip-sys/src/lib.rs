@@ -1,5 +1,7 @@
 //! The part of HIP and hiprtc that gpurig uses, loaded at run time.
 //!
+//! It serves membw, and may change in any release.
+//!
 //! bindgen makes the bindings from HIP 5.2's headers (`cargo xtask codegen`). They name only symbols whose ABI is the
 //! same in ROCm 5 to 7 and in Hygon's DTK. Status codes are plain integers, since each release adds some.
 //!

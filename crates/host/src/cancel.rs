@@ -26,6 +26,7 @@ impl CancelToken {
 
     /// What `call` returns, or `None` after `deadline`. It is for calls into a driver, which may hang and cannot be
     /// interrupted, so their thread is left behind.
+    #[doc(hidden)]
     pub fn wait_for<T: Send + 'static>(
         &self,
         deadline: Duration,

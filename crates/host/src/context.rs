@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use crate::{CancelToken, Environment, Error, Result};
 
-/// Something that a job tells its user while it runs.
+/// News from a running job. The callback may be called from any thread.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Note {
+pub enum Event {
     /// A step has begun.
     Step(String),
     /// A choice or a condition that the user may not expect.
@@ -17,28 +17,29 @@ pub enum Note {
 /// The surroundings of a job.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Context<'a> {
     /// The variables and the working folder.
     pub env: &'a Environment,
     /// Stops the job.
     pub cancel: &'a CancelToken,
-    on_note: &'a (dyn Fn(Note) + Sync),
+    on_event: &'a (dyn Fn(Event) + Sync),
 }
 
 impl<'a> Context<'a> {
-    /// A context whose notes go to `on_note`, which may be called from any thread.
-    pub fn new(env: &'a Environment, cancel: &'a CancelToken, on_note: &'a (dyn Fn(Note) + Sync)) -> Self {
-        Self { env, cancel, on_note }
+    /// A context whose events go to `on_event`, which may be called from any thread.
+    pub fn new(env: &'a Environment, cancel: &'a CancelToken, on_event: &'a (dyn Fn(Event) + Sync)) -> Self {
+        Self { env, cancel, on_event }
     }
 
     /// Reports that a step has begun.
     pub fn step(&self, text: impl Into<String>) {
-        (self.on_note)(Note::Step(text.into()));
+        (self.on_event)(Event::Step(text.into()));
     }
 
     /// Reports something that the user may not expect.
     pub fn notice(&self, text: impl Into<String>) {
-        (self.on_note)(Note::Notice(text.into()));
+        (self.on_event)(Event::Notice(text.into()));
     }
 
     /// gpurig's cache: `GPURIG_CACHE_DIR`, else `gpurig` in the XDG cache folder. It may not exist yet.

@@ -66,16 +66,19 @@ impl Environment {
     }
 
     /// Whether a variable is set, even to nothing.
+    #[doc(hidden)]
     pub fn contains(&self, name: &str) -> bool {
         self.vars.contains_key(OsStr::new(name))
     }
 
     /// A variable read as a path, made absolute.
+    #[doc(hidden)]
     pub fn path(&self, name: &str) -> Option<PathBuf> {
         self.get(name).map(|value| self.absolute(value))
     }
 
     /// A variable read by `parse`, whose error then names the variable and its value.
+    #[doc(hidden)]
     pub fn parse<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
         self.get(name)
             .map(|value| parse(&value).map_err(|error| error.about(format!("{name}={value}"))))
@@ -83,6 +86,7 @@ impl Environment {
     }
 
     /// A variable that holds 0 or 1.
+    #[doc(hidden)]
     pub fn switch(&self, name: &str) -> Result<Option<bool>> {
         self.parse(name, |value| match value {
             "0" => Ok(false),
@@ -97,6 +101,7 @@ impl Environment {
     }
 
     /// The folders of `PATH`, in order.
+    #[doc(hidden)]
     pub fn search_path(&self) -> Vec<PathBuf> {
         let path = self.vars.get(OsStr::new("PATH"));
         path.iter().flat_map(std::env::split_paths).map(|dir| self.absolute(dir)).collect()

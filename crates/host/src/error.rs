@@ -8,6 +8,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, in the terms that a caller acts on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -33,6 +34,7 @@ pub enum ErrorKind {
 
 /// A failure. `Display` gives the cause; [`fix`](Self::fix) and [`log`](Self::log) give the rest.
 #[derive(Debug, Clone, thiserror::Error, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
@@ -49,6 +51,7 @@ impl Error {
     }
 
     /// An [`ErrorKind::Input`] error, which always comes with a fix.
+    #[doc(hidden)]
     pub fn input(message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::new(ErrorKind::Input, message).with_fix(fix)
     }
@@ -62,6 +65,7 @@ impl Error {
 
     /// Sets the file that holds the full output.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_log(mut self, log: &Path) -> Self {
         self.log = Some(log.display().to_string());
         self
@@ -69,6 +73,7 @@ impl Error {
 
     /// Sets the code of the [`Finding`](crate::Finding) that says the same.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_code(mut self, code: &str) -> Self {
         self.code = Some(code.into());
         self
@@ -81,6 +86,7 @@ impl Error {
 
     /// Puts `subject` (a variable, a file, a step) in front of the cause.
     #[must_use]
+    #[doc(hidden)]
     pub fn about(mut self, subject: impl std::fmt::Display) -> Self {
         if self.kind != ErrorKind::Cancelled {
             self.message = format!("{subject}: {}", self.message);
@@ -105,6 +111,7 @@ impl Error {
 }
 
 /// Names the action and the path in an I/O error.
+#[doc(hidden)]
 pub trait IoContext<T> {
     /// Turns the error into "cannot `action` `path`: cause".
     fn cannot(self, action: &str, path: &Path) -> Result<T>;

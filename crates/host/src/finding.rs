@@ -6,7 +6,9 @@ use crate::Error;
 
 /// How much a [`Finding`] matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Severity {
     /// A check failed.
     Error,
@@ -18,6 +20,7 @@ pub enum Severity {
 
 /// One verdict, with its cause and its fix.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Finding {
     /// A name that never changes, for scripts to match.
@@ -37,6 +40,7 @@ impl Finding {
     }
 
     /// `error` as a finding, under its own code or else under `code`.
+    #[doc(hidden)]
     pub fn from_error(error: &Error, code: &str) -> Self {
         Self::new(
             Severity::Error,

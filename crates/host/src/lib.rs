@@ -1,24 +1,30 @@
 //! The machine that gpurig runs on: child processes, atomic files, a snapshot of the environment,
 //! CPU and memory limits, and the text files that users write.
 //!
-//! This crate knows nothing of GPUs, Python or compilers.
+//! This crate knows nothing of GPUs, Python or compilers. The items that are documented here are re-exported by each
+//! tool's crate; the others serve those crates alone, and may change in any release.
 
 mod cancel;
 mod context;
 mod env;
 mod error;
 mod finding;
+#[doc(hidden)]
 pub mod fs;
+#[doc(hidden)]
 pub mod limits;
 mod process;
+#[doc(hidden)]
 pub mod shell;
 mod size;
+#[doc(hidden)]
 pub mod text;
+#[doc(hidden)]
 pub mod toml_file;
 mod usage;
 
 pub use cancel::CancelToken;
-pub use context::{Context, Note};
+pub use context::{Context, Event};
 pub use env::Environment;
 pub use error::{Error, ErrorKind, IoContext, Result};
 pub use finding::{Finding, Severity};

@@ -155,4 +155,34 @@ mod tests {
         assert_eq!(free(&[BIG_HOST], env.set("SLURM_MEM_PER_NODE", "163840")), (159, "the Slurm allocation"));
         assert_eq!(cores(env.set("SLURM_CPUS_ON_NODE", "1")).get(), 1);
     }
+
+    #[test]
+    fn fuzz_kernel_files() {
+        gpurig_fuzz::file(
+            "input",
+            &[
+                "0::/\n30 20 0:26 / /cg rw - cgroup2 cgroup2 rw\nMemAvailable: 4 kB\ninactive_file 1\n",
+                "4096\n",
+            ],
+            |input| {
+                let root = input.with_file_name("");
+                for name in [
+                    "proc/meminfo",
+                    "proc/self/cgroup",
+                    "proc/self/mountinfo",
+                    "cg/memory.max",
+                    "cg/memory.current",
+                    "cg/memory.stat",
+                ] {
+                    let link = root.join(name);
+                    let _ = crate::fs::create_dir(&link.with_file_name(""))
+                        .map(|()| std::os::unix::fs::symlink(input, link));
+                }
+                let (mut env, text) =
+                    (Environment::empty("/"), std::fs::read_to_string(input).unwrap_or_default());
+                env.set("SLURM_JOB_ID", "1").set("SLURM_MEM_PER_CPU", &text).set("SLURM_CPUS_ON_NODE", &text);
+                free_memory_under(&root, &env, ByteSize(1)).bytes.0 > 0
+            },
+        );
+    }
 }

@@ -24,6 +24,7 @@ const LONGEST_POLL: Duration = Duration::from_millis(20);
 
 /// A program, its arguments, and the environment that it runs in.
 #[derive(Debug, Clone)]
+#[doc(hidden)]
 pub struct Command {
     program: OsString,
     args: Vec<OsString>,
@@ -35,6 +36,7 @@ pub struct Command {
 /// How a child ended.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Exit {
     /// Its exit code or signal.
     pub status: ExitStatus,
@@ -47,6 +49,7 @@ pub struct Exit {
 /// What a child printed.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Output {
     /// Its standard output.
     pub stdout: String,
@@ -201,6 +204,7 @@ impl Drop for Guard {
 
 /// A running program and its descendants. Dropping it kills them all.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Child {
     name: String,
     process: process::Child,

@@ -9,6 +9,7 @@ use crate::Error;
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct ByteSize(pub u64);
 
@@ -20,6 +21,7 @@ impl ByteSize {
 
     /// This size times `factor`.
     #[must_use]
+    #[doc(hidden)]
     pub fn scaled(self, factor: f64) -> Self {
         Self((self.0 as f64 * factor) as u64)
     }
@@ -120,5 +122,12 @@ mod tests {
         fn any_text_is_a_positive_size_or_an_error(text in "[0-9. kKmMgGiBé-]{0,8}") {
             prop_assert!(text.parse::<ByteSize>().map_or(true, |size| size.0 > 0));
         }
+    }
+
+    #[test]
+    fn fuzz_sizes() {
+        gpurig_fuzz::text(&["48G", "1.5 GiB"], |text| {
+            text.parse::<ByteSize>().inspect(|size| assert!(size.0 > 0)).is_ok()
+        });
     }
 }

@@ -92,4 +92,13 @@ mod tests {
             "at https://****@host/a@b and http://plain/x me@host"
         );
     }
+
+    #[test]
+    fn fuzz_encodings_and_addresses() {
+        gpurig_fuzz::bytes(&[&b"\xff\xfea\0"[..], b"https://me:pw@a.test/x?token=1 y"], |bytes| {
+            let text = decode(bytes);
+            assert!(!text.starts_with('\u{feff}'));
+            !redact(&text).is_empty()
+        });
+    }
 }

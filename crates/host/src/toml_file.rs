@@ -14,10 +14,17 @@ const FORMAT_VERSION: u32 = 1;
 const WIDEST_EXCERPT: usize = 200;
 
 /// The text of a file, with the name that errors give it.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct TomlFile {
     path: PathBuf,
     text: String,
+}
+
+/// The text may hold passwords.
+impl std::fmt::Debug for TomlFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.fmt(f)
+    }
 }
 
 impl TomlFile {

@@ -28,7 +28,8 @@ pub(crate) struct Reference {
 
 impl Baseline {
     /// Reads a text or JSON report of at most 4 MiB.
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
         let fix = "name a report that membw wrote, with --output or --json";
         let text = gpurig_host::text::read(path, LARGEST_FILE)
             .map_err(|error| Error::input(error.to_string(), fix))?;
@@ -156,7 +157,7 @@ mod tests {
             [old.join("\n"), old.join("\r"), format!("\u{feff}login: banner\r\n{}", old.join(" \r\n\r\n"))]
         {
             gpurig_host::fs::write(&dir.path().join("report"), saved).unwrap();
-            assert_eq!(Baseline::read(&dir.path().join("report")).unwrap(), Baseline::from(&report));
+            assert_eq!(Baseline::read(dir.path().join("report")).unwrap(), Baseline::from(&report));
         }
     }
 
@@ -206,5 +207,13 @@ mod tests {
                 prop_assert_eq!(device.tbps.values().filter(|&&tbps| tbps > 0.0).count(), 4);
             }
         }
+    }
+
+    #[test]
+    fn fuzz_baselines() {
+        gpurig_fuzz::text(
+            &[Report::sample().to_string(), serde_json::to_string(&Report::sample()).unwrap()],
+            |text| Baseline::parse(text).is_ok(),
+        );
     }
 }

@@ -18,7 +18,7 @@ type Drawn = std::result::Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
 impl Report {
     /// An SVG chart of bandwidth by buffer size, with one panel for each device. It needs [`sweep`](crate::Request::sweep).
-    pub fn sweep_chart(&self) -> Result<String> {
+    pub fn chart(&self) -> Result<String> {
         let swept: Vec<_> = self.devices.iter().filter(|device| !device.sweep.is_empty()).collect();
         if swept.is_empty() {
             return Err(Error::input("the report holds no sweep to draw", "measure with a sweep"));
@@ -101,13 +101,13 @@ mod tests {
     #[test]
     fn a_device_name_stays_text() {
         let mut report = Report::sample();
-        assert!(report.sweep_chart().is_err());
+        assert!(report.chart().is_err());
         let point = SweepPoint {
             buffer_bytes: 1 << 20,
             tbps: Kernel::ALL.iter().map(|&kernel| (kernel, 3.0)).collect(),
         };
         (report.devices[0].info.name, report.devices[0].sweep) = ("<script>&\u{1}".into(), vec![point]);
-        let svg = report.sweep_chart().unwrap();
+        let svg = report.chart().unwrap();
         assert!(
             svg.contains("&lt;script&gt;&amp; ") && svg.contains("read_reduce") && svg.contains("1 MiB"),
             "{svg}"

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// A measured bandwidth. A TB is 10^12 bytes, and bytes read and bytes written both count.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Figure {
     /// All the bytes moved over all the time taken, in TB/s.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// One way to move memory, over the buffers `a`, `b` and `c`. It displays as its name in a report.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum Kernel {
     /// `c = 3`.

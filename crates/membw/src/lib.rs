@@ -8,7 +8,7 @@
 //! let mut request = Request::default();
 //! request.min_percent = Some(85.0);
 //!
-//! let report = membw::measure(&request, &Environment::current()?, &CancelToken::default(), &|_note| ())?;
+//! let report = membw::measure(&request, &Environment::current()?, &CancelToken::default(), &drop)?;
 //! println!("{} TB/s", report.devices[0].results[&Kernel::Copy].tbps);
 //! assert!(report.passed(), "{:?}", report.findings);
 //! # Ok::<(), membw::Error>(())
@@ -41,7 +41,7 @@ pub use device::{Backend, DeviceInfo};
 pub use dtype::Dtype;
 pub use figure::Figure;
 pub use gpurig_host::{
-    ByteSize, CancelToken, Environment, Error, ErrorKind, Finding, Note, Result, SCHEMA_VERSION, Severity,
+    ByteSize, CancelToken, Environment, Error, ErrorKind, Event, Finding, Result, SCHEMA_VERSION, Severity,
 };
 pub use kernel::Kernel;
 pub use measure::measure;

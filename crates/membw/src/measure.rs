@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use gpurig_host::{ByteSize, CancelToken, Context, Environment, ErrorKind, Finding, Note, Result, Severity};
+use gpurig_host::{ByteSize, CancelToken, Context, Environment, ErrorKind, Event, Finding, Result, Severity};
 
 use crate::device::Unallocated;
 use crate::watch::{self, Pulse};
@@ -16,10 +16,10 @@ pub fn measure(
     request: &Request,
     env: &Environment,
     cancel: &CancelToken,
-    on_note: &(dyn Fn(Note) + Sync),
+    on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Report> {
     request.validate()?;
-    let context = Context::new(env, cancel, on_note);
+    let context = Context::new(env, cancel, on_event);
     let choice = discover::choose(request, &context)?;
     let mut report = Report {
         timestamp_utc: humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH))

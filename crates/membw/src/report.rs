@@ -9,6 +9,7 @@ use crate::{DeviceInfo, Dtype, Figure, Kernel};
 
 /// The result of [`measure`](crate::measure()). It displays as the text report, which is YAML.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Report {
     /// When the run began, such as `2026-01-31T12:00:00Z`.
@@ -20,6 +21,7 @@ pub struct Report {
     /// The value of `HIP_VISIBLE_DEVICES`, or nothing.
     pub hip_visible_devices: String,
     /// The element type.
+    #[cfg_attr(feature = "schemars", schemars(with = "String"))]
     pub dtype: Dtype,
     /// The passes of each kernel before the timed ones.
     pub warmup: u32,
@@ -42,6 +44,7 @@ impl Report {
 
 /// The figures of one device. The output of every kernel was checked.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct DeviceReport {
     /// The device.
@@ -59,6 +62,7 @@ pub struct DeviceReport {
 
 /// Copies between pinned host memory and a GPU. Each byte crosses the link once, and counts once.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Transfers {
     /// From the host.
@@ -69,6 +73,7 @@ pub struct Transfers {
 
 /// One size of a sweep.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct SweepPoint {
     /// The size of each buffer.

@@ -1,6 +1,6 @@
 //! What a job tells its caller while it runs.
 
-use gpurig_host::{CancelToken, Context, Environment, Note};
+use gpurig_host::{CancelToken, Context, Environment};
 
 /// Progress, and the program's own output. Events may come from any thread.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,10 +24,10 @@ pub(crate) fn in_context<T>(
     on_event: OnEvent,
     job: impl FnOnce(&Context) -> T,
 ) -> T {
-    let on_note = |note| match note {
-        Note::Step(text) => on_event(Event::Step(text)),
-        Note::Notice(text) => on_event(Event::Notice(text)),
+    let pass_on = |event| match event {
+        gpurig_host::Event::Step(text) => on_event(Event::Step(text)),
+        gpurig_host::Event::Notice(text) => on_event(Event::Notice(text)),
         _ => {}
     };
-    job(&Context::new(env, cancel, &on_note))
+    job(&Context::new(env, cancel, &pass_on))
 }

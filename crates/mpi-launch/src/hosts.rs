@@ -28,6 +28,7 @@ pub enum Hosts {
 
 /// A host, and the ranks that it can take.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Host {
     /// Its name, as ssh and the launcher get it.
@@ -266,5 +267,12 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn fuzz_hosts() {
+        gpurig_fuzz::text(&["a:8,n[1-3]", "a slots=8 # b\nc:2\nd\nd\n"], |text| {
+            parse_list(text).is_ok() | parse_file(text, "f").is_ok()
+        });
     }
 }

@@ -34,7 +34,9 @@ mod sync;
 
 pub use diagnose::{Diagnosis, Health, Trial, diagnose};
 pub use event::Event;
-pub use gpurig_host::{CancelToken, Environment, Error, ErrorKind, Finding, Result, Severity};
+pub use gpurig_host::{
+    CancelToken, Environment, Error, ErrorKind, Finding, Result, SCHEMA_VERSION, Severity,
+};
 pub use hosts::{Host, Hosts};
 pub use launch::{check, launch, plan};
 pub use planning::Plan;

@@ -6,10 +6,11 @@ use std::fmt;
 use gpurig_slurm::fold_hosts;
 use serde::Serialize;
 
-use crate::{Plan, Results, Verdict};
+use crate::{Plan, Results};
 
 /// The result of [`check`](crate::check()) or [`launch`](crate::launch()). It holds no value from the environment.
 #[derive(Debug, Clone, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Report {
     /// What was run, or would have been.
@@ -32,6 +33,7 @@ pub struct Report {
 
 /// Hosts that are alike in all that was compared.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Group {
     /// Their names.
@@ -43,7 +45,7 @@ pub struct Group {
 impl Report {
     /// Whether the checks and the program passed.
     pub fn passed(&self) -> bool {
-        self.results.verdict == Verdict::Ok
+        self.results.passed()
     }
 }
 

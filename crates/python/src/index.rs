@@ -226,4 +226,21 @@ mod tests {
             prop_assert_eq!(ini_section(&text, "global"), [("cert".into(), "/ca.pem".into())]);
         }
     }
+
+    #[test]
+    fn fuzz_settings() {
+        gpurig_fuzz::file(
+            ".netrc",
+            &[
+                "[global]\nindex-url = https://a.test/simple\nfind-links =\n  /a\nmachine a.test login me password pw\n",
+            ],
+            |path| {
+                let mut env = Environment::empty("/");
+                env.set("HOME", path.with_file_name(""))
+                    .set("PIP_CONFIG_FILE", path)
+                    .set("UV_CONFIG_FILE", path);
+                IndexSettings::read(&env).authorization(&"https://a.test/x".parse().unwrap()).is_some()
+            },
+        );
+    }
 }

@@ -1,5 +1,7 @@
 //! Gets what a build needs and the machine lacks: uv, an interpreter, torch, sdists and a CUDA toolkit.
 //!
+//! It serves gpurig's own crates, and may change in any release.
+//!
 //! Everything is installed under gpurig's cache and published by rename. Packages come from whichever index
 //! the user's uv or pip is configured for. This crate knows nothing of compiling.
 

@@ -152,4 +152,16 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_pages() {
+        gpurig_fuzz::text(
+            &["<a href=\"../a-1-py3-none-any.whl#sha256=00\">a</a> <A HREF='b%2B1.whl?x=1&amp;y'>"],
+            |page| {
+                let links = Link("https://host.test/wheels".parse().unwrap()).links_in(page);
+                assert!(links.iter().all(|link| !link.file_name().contains('/')));
+                !links.is_empty()
+            },
+        );
+    }
 }

@@ -148,4 +148,21 @@ pub(crate) mod tests {
             assert!(unpack_bytes(dir.path(), &whole[..length]).is_err(), "{length} of {}", whole.len());
         }
     }
+
+    #[test]
+    fn fuzz_archives() {
+        let mut plain = Vec::new();
+        let sample = archive(&[
+            Member::File("p/a", "one"),
+            Member::Symlink("p/b", "a"),
+            Member::HardLink("p/c", "p/a"),
+        ]);
+        io::copy(&mut MultiGzDecoder::new(&sample[..]), &mut plain).unwrap();
+        gpurig_fuzz::bytes(&[plain], |plain| {
+            let mut packed = Vec::new();
+            io::copy(&mut flate2::bufread::GzEncoder::new(plain, flate2::Compression::none()), &mut packed)
+                .unwrap();
+            unpack_bytes(tempfile::tempdir().unwrap().path(), &packed).is_ok()
+        });
+    }
 }

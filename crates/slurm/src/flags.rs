@@ -83,4 +83,12 @@ mod tests {
             prop_assert!(time_limit(&text).ok().flatten().is_none_or(|limit| limit.as_secs() % 60 == 0));
         }
     }
+
+    #[test]
+    fn fuzz_time_limits() {
+        gpurig_fuzz::text(&["-t 1-12:30:15", "--time=90"], |text| {
+            let flags: Vec<_> = text.split(' ').map(String::from).collect();
+            flag_value(&flags, &["-t", "--time"]).is_some_and(|value| time_limit(value).is_ok())
+        });
+    }
 }

@@ -218,4 +218,13 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_host_lists() {
+        gpurig_fuzz::text(&["rack[1-2]n[01-16,20],login", "2(x3),1"], |text| {
+            let names = expand_hosts(text)
+                .inspect(|names| assert_eq!(&expand_hosts(&fold_hosts(names)).unwrap(), names));
+            names.is_ok() | tasks_per_node(text).is_ok()
+        });
+    }
 }

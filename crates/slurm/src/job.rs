@@ -194,4 +194,17 @@ mod tests {
             Ending { state: "FAILED".into(), exit_code: 3, restarts: 2, log: Some("/a b/4.log".into()) };
         assert_eq!(Status(shown.replace("PENDING", "FAILED")).ending(), Some(failed));
     }
+
+    #[test]
+    fn fuzz_status() {
+        gpurig_fuzz::text(
+            &[
+                "JobId=1 JobName=a\n   JobState=FAILED Reason=None ExitCode=1:0\n   StdErr=/a b.err\n   StdOut=/a b.out\n",
+            ],
+            |text| {
+                let status = Status(text.into());
+                status.ending().is_some() & !status.summary().is_empty() & status.path("StdOut").is_some()
+            },
+        );
+    }
 }

@@ -1,5 +1,7 @@
 //! Slurm, through its own commands: host lists, allocations and their steps, and batch jobs.
 //!
+//! It serves gpurig's own crates, and may change in any release.
+//!
 //! This crate knows nothing of what runs on the nodes.
 //!
 //! ```

@@ -19,6 +19,8 @@ const GENERATIONS: [(&str, &str); 8] = [
 
 /// One GPU target. It prints as `90`, `90a`, `90+PTX` or `gfx942`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars", schemars(with = "String"))]
 #[serde(into = "String", try_from = "String")]
 pub struct Arch(Target);
 
@@ -273,5 +275,17 @@ mod tests {
                 prop_assert_eq!(arch.to_string().parse::<Arch>().unwrap(), arch);
             }
         }
+    }
+
+    #[test]
+    fn fuzz_targets_and_versions() {
+        gpurig_fuzz::text(&["8.0;9.0a+PTX", "sm_120", "gfx90a:xnack-,gfx942"], |text| {
+            if let Ok(arch) = text.parse::<Arch>() {
+                assert_eq!(arch.to_string().parse::<Arch>().unwrap(), arch);
+                assert!(!arch.torch_name().is_empty());
+            }
+            Version::leading(text).is_some()
+                | text.parse::<ArchList>().is_ok_and(|list| list.resolve(&[]).is_ok())
+        });
     }
 }

@@ -10,6 +10,7 @@ use crate::{Context, Error, ErrorKind, PROBE_DEADLINE, Result, Version};
 
 /// The kinds of compiler that nvcc accepts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum CompilerFamily {
@@ -30,6 +31,7 @@ impl fmt::Display for CompilerFamily {
 
 /// A compiler that can compile C++.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct HostCompiler {
     /// The driver program.
@@ -44,6 +46,7 @@ pub struct HostCompiler {
 
 impl HostCompiler {
     /// Runs `program`, a path or a name on `PATH`, to learn what it is.
+    #[doc(hidden)]
     pub fn inspect(program: &Path, origin: &str, context: &Context) -> Result<Self> {
         let unusable = |why| Error::new(ErrorKind::Toolchain, format!("{} {why}", program.display()));
         let path = context.env.which(program).ok_or_else(|| unusable("was not found, or cannot be run"))?;

@@ -14,6 +14,7 @@ const SIBLINGS: [(&str, &str); 3] = [("clang", "clang++"), ("gcc", "g++"), ("cc"
 
 /// The compilers that a build may use.
 #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct HostCompilers {
     /// The C compiler that `CC` names.
@@ -40,6 +41,7 @@ pub struct Compilers {
 
 impl HostCompilers {
     /// Those that the variables name, which are an error if they do not work, or else those on `PATH`.
+    #[doc(hidden)]
     pub fn look(context: &Context) -> Result<Self> {
         let cpp = |name| named(name, context, |program| HostCompiler::inspect(program, name, context));
         let cc = named("CC", context, |program| {

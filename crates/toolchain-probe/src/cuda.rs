@@ -13,6 +13,7 @@ const RELEASE: &str = r"Cuda compilation tools, release ([0-9]+\.[0-9]+)";
 
 /// A CUDA compiler with its headers and its runtime library.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct CudaToolkit {
     /// The folder that holds `bin/nvcc`.
@@ -40,6 +41,7 @@ pub struct CudaToolkit {
 
 impl CudaToolkit {
     /// Examines the toolkit whose compiler is `root/bin/nvcc`.
+    #[doc(hidden)]
     pub fn inspect(root: &Path, origin: &str, context: &Context) -> Result<Self> {
         let lacks = |part| Error::new(ErrorKind::Toolchain, format!("not a CUDA toolkit: it has no {part}"));
         if is_imitation(root) {
@@ -92,6 +94,7 @@ impl CudaToolkit {
 
     /// The toolkit that `CUDA_HOME`, else `DEFAULT_CUDA_HOME`, else `CUDA_PATH` names. It is the user's own
     /// choice, so a broken one is an error and nothing takes its place.
+    #[doc(hidden)]
     pub fn from_env(context: &Context) -> Result<Option<Self>> {
         let named = Self::named(context);
         context.cancel.check()?;
@@ -104,6 +107,7 @@ impl CudaToolkit {
     }
 
     /// The working toolkits on `PATH`, in the environment of `python`, and in the usual system folders.
+    #[doc(hidden)]
     pub fn discover(python: Option<&Python>, context: &Context) -> Vec<Self> {
         Self::candidates(python, None, context)
             .into_iter()
@@ -200,5 +204,13 @@ mod tests {
         env.set("CUDA_HOME", "/dev");
         assert_eq!(failure(&env).to_string(), "CUDA_HOME=/dev: not a CUDA toolkit: it has no bin/nvcc");
         assert_eq!(failure(&env).kind(), ErrorKind::Input);
+    }
+
+    #[test]
+    fn fuzz_toolkit_files() {
+        gpurig_fuzz::bytes(
+            &["release 13.0, V13.0.88\n#if __GNUC__ > 15\n#if (__clang_major__ >= 21)\n"],
+            |text| release(text).is_some() | compiler_limits(text).0.is_some(),
+        );
     }
 }

@@ -9,14 +9,16 @@ use serde::{Deserialize, Serialize};
 use crate::library::{CUDNN, NCCL, RCCL};
 use crate::search::{Candidate, finish};
 use crate::{
-    Context, CudaToolkit, Driver, Environment, Error, Finding, Gpu, HostCompilers, Jax, Library, Platform,
-    Python, Result, RocmToolkit, Runtime, SCHEMA_VERSION, Search, Tool, Torch, fit, settings, tool,
+    CancelToken, Context, CudaToolkit, Driver, Environment, Error, Event, Finding, Gpu, HostCompilers, Jax,
+    Library, Platform, Python, Result, RocmToolkit, Runtime, SCHEMA_VERSION, Search, Tool, Torch, fit,
+    settings, tool,
 };
 
 const LARGEST_FILE: ByteSize = ByteSize::mib(4);
 
 /// What is installed on a machine. It serialises as the JSON report, and displays as a table.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Facts {
@@ -66,7 +68,17 @@ pub struct Facts {
 impl Facts {
     /// Looks at this machine, and at `python` or else the active interpreter. Whatever is absent or broken is
     /// recorded as such: the only errors are a `python` that does not work, and cancellation.
-    pub fn gather(python: Option<&Path>, context: &Context) -> Result<Self> {
+    pub fn gather(
+        python: Option<&Path>,
+        env: &Environment,
+        cancel: &CancelToken,
+        on_event: &(dyn Fn(Event) + Sync),
+    ) -> Result<Self> {
+        Self::gather_in(python, &Context::new(env, cancel, on_event))
+    }
+
+    #[doc(hidden)]
+    pub fn gather_in(python: Option<&Path>, context: &Context) -> Result<Self> {
         let kept =
             settings::VARIABLES.iter().filter_map(|&name| Some((name.to_owned(), context.env.get(name)?)));
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -77,7 +89,7 @@ impl Facts {
             let (compilers, mpi) =
                 (scope.spawn(|| HostCompilers::look(context)), scope.spawn(|| tool::mpi(context)));
             let named_cuda = scope.spawn(|| CudaToolkit::named(context));
-            facts.use_python(python, context)?;
+            facts.use_python(python, context.env, context.cancel)?;
             facts.compilers = facts.noting(finish(compilers));
             facts.look_around_python(finish(named_cuda), context);
             facts.nvidia_driver = facts.noting(finish(nvidia));
@@ -89,7 +101,8 @@ impl Facts {
     }
 
     /// Reads a report of at most 4 MiB that `toolchain-probe --json` printed.
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
         let unusable = |cause: String| {
             Error::input(cause, "save one on that machine with `toolchain-probe --json > FILE`")
         };
@@ -112,8 +125,13 @@ impl Facts {
 
     /// Takes Python, torch and JAX from `python` on this machine, or else from the active interpreter.
     /// With saved facts, that joins an environment here to a compute node's GPUs and system.
-    pub fn use_python(&mut self, python: Option<&Path>, context: &Context) -> Result<()> {
-        self.python = Python::search(python, context)?;
+    pub fn use_python(
+        &mut self,
+        python: Option<&Path>,
+        env: &Environment,
+        cancel: &CancelToken,
+    ) -> Result<()> {
+        self.python = Python::search(python, &Context::new(env, cancel, &drop))?;
         self.runtime.torch_findings.clear();
         let torch = self.python.chosen.as_ref().map_or(Ok(None), Torch::find);
         self.torch = self.noting(torch.map_err(|error| error.with_code("torch-broken")));

@@ -7,6 +7,7 @@ use crate::{Platform, Python};
 
 /// A JAX installation.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Jax {
     /// The package's folder.

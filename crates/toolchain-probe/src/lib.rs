@@ -5,10 +5,10 @@
 //! replays the dynamic loader over a wheel that is not installed.
 //!
 //! ```
-//! use toolchain_probe::{CancelToken, Context, Environment, Facts, doctor};
+//! use toolchain_probe::{CancelToken, Environment, Facts, doctor};
 //!
 //! let (env, cancel) = (Environment::current()?, CancelToken::default());
-//! let facts = Facts::gather(None, &Context::new(&env, &cancel, &drop))?;
+//! let facts = Facts::gather(None, &env, &cancel, &drop)?;
 //! for finding in doctor(&facts, &["9.0".parse()?]) {
 //!     println!("{}: {}\n  {}", finding.code, finding.message, finding.fix);
 //! }
@@ -46,8 +46,9 @@ pub use cuda::CudaToolkit;
 pub use doctor::doctor;
 pub use facts::Facts;
 pub use gpu::{Driver, Gpu};
+use gpurig_host::Context;
 pub use gpurig_host::{
-    CancelToken, Context, Environment, Error, ErrorKind, Finding, Note, Result, SCHEMA_VERSION, Severity,
+    ByteSize, CancelToken, Environment, Error, ErrorKind, Event, Finding, Result, SCHEMA_VERSION, Severity,
 };
 pub use jax::Jax;
 pub use library::Library;

@@ -10,6 +10,7 @@ use crate::{Environment, Error, ErrorKind, Result, Search};
 
 /// A library with its headers.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Library {
     /// Its version, from its header.

@@ -10,6 +10,7 @@ use crate::{Context, Error, ErrorKind, PROBE_DEADLINE, Result, Search, Version};
 
 /// An interpreter and its environment.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Python {
     /// The interpreter, as it names itself. In a virtual environment this is the link.
@@ -47,6 +48,7 @@ pub(crate) fn normal_name(name: &str) -> String {
 impl Python {
     /// Asks the interpreter about itself. `location` is an interpreter's path, its name on `PATH`,
     /// or the folder of an environment.
+    #[doc(hidden)]
     pub fn inspect(location: &Path, context: &Context) -> Result<Self> {
         let in_folder = |name| context.env.which(context.env.absolute(location).join("bin").join(name));
         // The folder first, since one named `env` is common, and so is a program of that name.
@@ -64,6 +66,7 @@ impl Python {
 
     /// The interpreter at `location`, which is an error if it does not work. Without one, the first that has torch
     /// among the active environment, `python3` and `python`, or else the first of those that works.
+    #[doc(hidden)]
     pub fn search(location: Option<&Path>, context: &Context) -> Result<Search<Self>> {
         let inspect = |location: &Path, origin: &str| {
             let found =
@@ -108,6 +111,7 @@ impl Python {
 
     /// Every working Python 3 on `PATH`: each `python3` in order, then the versioned names, newest first.
     /// They are asked one at a time, as the iterator is read.
+    #[doc(hidden)]
     pub fn on_path<'a>(context: &'a Context) -> impl Iterator<Item = Self> + 'a {
         let rank = |path: &Path| match fs::name(path).strip_prefix("python3")? {
             "" => Some(u32::MAX),
@@ -126,6 +130,7 @@ impl Python {
 
     /// The folders of an importable package: several for a namespace, none if it is absent.
     /// Looked for are cmake, einops, jax, jaxlib, nvidia, packaging, pip, pybind11, setuptools, torch and wheel.
+    #[doc(hidden)]
     pub fn package_dirs(&self, name: &str) -> &[PathBuf] {
         self.packages.get(name).map_or(&[], Vec::as_slice)
     }
@@ -151,6 +156,7 @@ impl Python {
     }
 
     /// The folders that NVIDIA's wheels put in this environment, such as `nvidia/cu13` and `nvidia/nccl`.
+    #[doc(hidden)]
     pub fn nvidia_dirs(&self) -> Vec<PathBuf> {
         self.package_dirs("nvidia").iter().flat_map(|dir| fs::list(dir)).filter(|dir| dir.is_dir()).collect()
     }

@@ -19,6 +19,7 @@ const HIP_VERSION_FILES: [&str; 5] = [
 
 /// A HIP compiler with its headers.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct RocmToolkit {
     /// Its top folder, which is `/usr` for Debian's.

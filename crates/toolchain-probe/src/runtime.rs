@@ -12,6 +12,7 @@ use crate::{Context, Finding, HostCompiler, Python, SHORT_DEADLINE, Severity, To
 
 /// What native code runs on.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Runtime {
@@ -29,6 +30,7 @@ pub struct Runtime {
 
 /// One copy of GCC's C++ library.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Libstdcxx {
     /// The file.

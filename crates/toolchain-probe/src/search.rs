@@ -9,6 +9,8 @@ use crate::{Environment, Error, Result};
 
 /// What won, and what else there was.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars", schemars(rename = "SearchOf{T}"))]
 #[non_exhaustive]
 pub struct Search<T> {
     /// The winner, if anything will do.
@@ -19,6 +21,8 @@ pub struct Search<T> {
 
 /// A find that was passed over.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars", schemars(rename = "LoserOf{T}"))]
 #[non_exhaustive]
 pub struct Loser<T> {
     /// Where it is.

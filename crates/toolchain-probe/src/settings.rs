@@ -23,6 +23,7 @@ pub(crate) const VARIABLES: [&str; 10] = [
 
 /// A family of GPUs and their toolchain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Platform {
@@ -40,6 +41,7 @@ impl fmt::Display for Platform {
 
 /// A framework to build bindings for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Framework {
@@ -75,6 +77,7 @@ pub struct Overrides {
 
 /// What to build for, and how.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Settings {
     /// ROCm if `NVTE_USE_ROCM` says so; else that of torch, of JAX, of the toolkit (CUDA's first), or of the GPUs.

@@ -21,6 +21,7 @@ const MPI_FLAVOURS: [(&str, &str); 5] = [
 
 /// A program or a package.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Tool {
     /// What it is. For MPI this is the flavour, such as `Open MPI` or `MPICH`.

@@ -9,6 +9,7 @@ use crate::{Arch, ArchList, Error, ErrorKind, Python, Result, Version};
 
 /// A torch installation.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Torch {
     /// The package's folder.
@@ -29,6 +30,7 @@ pub struct Torch {
 
 impl Torch {
     /// The torch that `python` would import, if it has one.
+    #[doc(hidden)]
     pub fn find(python: &Python) -> Result<Option<Self>> {
         // An uninstall can leave an empty folder, which Python takes for a namespace package.
         let installed = python.package_dirs("torch").iter().find(|dir| dir.join("__init__.py").is_file());
@@ -139,5 +141,15 @@ mod tests {
         assert_eq!((cuda.version.as_str(), cuda.cuda), ("2.11.0+cu130", Some(Version::new(13, 0))));
         assert_eq!(cuda.toolkit_wheel.as_deref(), Some("13.0.2"));
         assert!(read("").is_err());
+    }
+
+    #[test]
+    fn fuzz_version_files() {
+        gpurig_fuzz::text(
+            &[
+                "__version__ = '2.11.0'\ncuda: Optional[str] = '13.0'\n#define NVCC_FLAGS_EXTRA \"-gencode;arch=compute_90,code=sm_90\"",
+            ],
+            |text| assigned(text, "cuda").is_some() & !archs(text).is_empty(),
+        );
     }
 }

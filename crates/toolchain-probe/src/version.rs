@@ -4,6 +4,8 @@ use std::fmt;
 
 /// A major and a minor version, which is all that decides whether two tools fit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars", schemars(with = "String"))]
 #[serde(into = "String", try_from = "String")]
 pub struct Version {
     /// The first number.
@@ -19,6 +21,7 @@ impl Version {
     }
 
     /// The version that `text` starts with: `13.0.88` and `2.11.0+cu130` give 13.0 and 2.11.
+    #[doc(hidden)]
     pub fn leading(text: &str) -> Option<Self> {
         let (major, rest) = text.split_once('.')?;
         let minor = rest.split(|c: char| !c.is_ascii_digit()).next()?;

@@ -1,6 +1,8 @@
-//! Prints the bindings to one HIP library. It is a program of its own so that xtask need not compile bindgen.
+//! Prints the bindings to one HIP library, or the API of one crate. It is a program of its own so that xtask need not
+//! compile bindgen.
 
 use std::error::Error;
+use std::io::Write;
 
 const RUNTIME: &str = "hip(RuntimeGetVersion|GetErrorString|GetDeviceCount|SetDevice|GetDeviceProperties\
     |DeviceGetPCIBusId|MemGetInfo|Malloc|Free|HostMalloc|HostFree|Memcpy\
@@ -8,11 +10,31 @@ const RUNTIME: &str = "hip(RuntimeGetVersion|GetErrorString|GetDeviceCount|SetDe
 const RTC: &str = "hiprtc(CreateProgram|CompileProgram|GetProgramLog(Size)?|GetCode(Size)?)";
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (header, name, functions) = match std::env::args().nth(1).as_deref() {
-        Some("runtime") => ("hip_runtime_api.h", "Hip", RUNTIME),
-        Some("rtc") => ("hiprtc.h", "Hiprtc", RTC),
-        _ => return Err("run `cargo xtask codegen`".into()),
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["runtime"] => bindings("hip_runtime_api.h", "Hip", RUNTIME),
+        ["rtc"] => bindings("hiprtc.h", "Hiprtc", RTC),
+        ["api", rustdoc_json] => api(rustdoc_json),
+        _ => Err("run `cargo xtask codegen`".into()),
+    }
+}
+
+/// Without the methods of traits, which their `impl` lines imply, and without what depends on a feature or is unstable.
+fn api(rustdoc_json: &str) -> Result<(), Box<dyn Error>> {
+    let api = public_api::Builder::from_rustdoc_json(rustdoc_json).omit_blanket_impls(true).build()?;
+    let is_of_trait = |item: &public_api::PublicItem| {
+        item.to_string().starts_with("impl") && item.to_string().contains(" for ")
     };
+    let of_traits: Vec<_> = api.items().filter(|item| is_of_trait(item)).map(|item| item.id()).collect();
+    let items = api.items().filter(|item| item.parent_id().is_none_or(|parent| !of_traits.contains(&parent)));
+    let passed_over = ["schemars::", "Freeze", "Unpin", "UnwindSafe", "StructuralPartialEq", "impl !"];
+    let mut lines: Vec<_> = items.map(ToString::to_string).collect();
+    lines.retain(|line| !passed_over.iter().any(|word| line.contains(word)));
+    lines.dedup();
+    Ok(lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"))?)
+}
+
+fn bindings(header: &str, name: &str, functions: &str) -> Result<(), Box<dyn Error>> {
     let bindings = bindgen::builder()
         .header_contents("wrapper.h", &format!("#include <stddef.h>\n#include <hip/{header}>"))
         .clang_arg("-D__HIP_PLATFORM_AMD__")

@@ -136,4 +136,18 @@ mod tests {
             prop_assert!(clean.iter().all(|line| option(line).is_none_or(|(flag, _)| flag.starts_with('-'))));
         }
     }
+
+    #[test]
+    fn fuzz_requirements() {
+        gpurig_fuzz::text(
+            &["a==1 \\\n --hash=sha256:00 # b\n-r other.txt\n--index-url=https://a.test\n-e ./c[d]\n"],
+            |text| {
+                logical_lines(text)
+                    .iter()
+                    .filter(|line| option(line).is_some() | local_path(line, Path::new("/absent")).is_some())
+                    .count()
+                    > 0
+            },
+        );
+    }
 }

@@ -131,4 +131,14 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_templates() {
+        gpurig_fuzz::text(&["~/$A/${A}$$"], |text| {
+            Template::parse(text).is_ok_and(|template| {
+                !template.shell_word().is_empty()
+                    & template.expand(Environment::empty("/").set("A", "a").set("HOME", "/h")).is_ok()
+            })
+        });
+    }
 }

@@ -124,3 +124,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn fuzz_specs() {
+    gpurig_fuzz::text(&[DEFAULTS], |text| Spec::of(text, &[]).is_ok());
+}
+
+#[test]
+fn a_spec_of_format_1_opens_whole() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/spec/spec-v1.toml");
+    let spec = Spec::load(Some(path.as_ref()), &Environment::empty("/")).unwrap();
+    let read = format!("{:?}", spec.model).to_lowercase();
+    for word in include_str!("spec-v1.toml").split('"').skip(1).step_by(2) {
+        assert!(read.contains(&word.to_lowercase()), "{word} is not in {read}");
+    }
+}

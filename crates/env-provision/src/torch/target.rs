@@ -43,9 +43,9 @@ impl Target {
         };
 
         if let Some(path) = &options.facts {
-            facts = Facts::read(&caller.env.absolute(path))?;
+            facts = Facts::read(caller.env.absolute(path))?;
         } else if facts.amd_driver.is_some() {
-            facts.rocm = Facts::gather(None, context)?.rocm;
+            facts.rocm = Facts::gather_in(None, context)?.rocm;
         } else {
             facts.variables.extend(env.get("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path)));
         }

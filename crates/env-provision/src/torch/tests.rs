@@ -76,3 +76,8 @@ fn amd_gets_the_rocm_that_it_has_and_hygon_must_name_its_wheel() {
         [""]
     );
 }
+
+#[test]
+fn fuzz_versions() {
+    gpurig_fuzz::text(&["torch==2.5.1+cu121"], |text| super::fixed_in(text).0.is_some());
+}

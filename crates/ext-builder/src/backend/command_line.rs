@@ -133,4 +133,12 @@ mod tests {
             prop_assert_eq!(unit, Some(("/b/my file.cu".into(), "/b/x.o".into())));
         }
     }
+
+    #[test]
+    fn fuzz_command_lines() {
+        gpurig_fuzz::text(&["-c a.cu -o a.o -MD -MF a.d -Xcompiler -fPIC -I /x -x cu"], |text| {
+            let args: Vec<_> = text.split(' ').map(|word| word.replace('@', "")).collect();
+            CommandLine::read(&args, Path::new("/b")).single_compile(Path::new("/b")).is_some()
+        });
+    }
 }

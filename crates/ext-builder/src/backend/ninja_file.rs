@@ -131,4 +131,11 @@ mod tests {
             prop_assert!(units(&text, Path::new("/b")).is_none_or(|units| units.is_empty()));
         }
     }
+
+    #[test]
+    fn fuzz_ninja_files() {
+        gpurig_fuzz::text(&[file("-O3 '-DA=$$b'", "/a$ b.cu")], |text| {
+            units(text, Path::new("/b")).is_some()
+        });
+    }
 }

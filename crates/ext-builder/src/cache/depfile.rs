@@ -57,4 +57,9 @@ mod tests {
             prop_assert_eq!(prerequisites(&rule).unwrap(), paths);
         }
     }
+
+    #[test]
+    fn fuzz_depfiles() {
+        gpurig_fuzz::text(&["a.o : a\\ b.cu \\\n /x/$$y\\#.h\n"], |text| prerequisites(text).is_some());
+    }
 }

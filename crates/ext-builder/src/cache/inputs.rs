@@ -245,4 +245,13 @@ mod tests {
         std::fs::hard_link(&older, &header).unwrap();
         assert!(change_time(&header) > before);
     }
+
+    #[test]
+    fn fuzz_headers() {
+        gpurig_fuzz::file(
+            "a.h",
+            &["#if __has_include(<b.h>)\n#include \"c.h\" // __TIME__\n#endif\n"],
+            |path| Snapshot::default().scan(path).is_ok(),
+        );
+    }
 }

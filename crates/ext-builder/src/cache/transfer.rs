@@ -29,6 +29,7 @@ static MEMBER_NAME: LazyLock<Regex> = LazyLock::new(|| {
 
 /// What an export or an import moved.
 #[derive(Debug, Clone, Default, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Transferred {
     /// The objects that were written.
@@ -178,5 +179,20 @@ mod tests {
             let error = import(&file, &in_cache(&dir.path().join("cache")), &cancel).unwrap_err();
             assert!(error.to_string().contains(cause) && !dir.path().join("cache").exists(), "{error}");
         }
+    }
+
+    #[test]
+    fn fuzz_exports() {
+        let (dir, cancel) = (tempfile::tempdir().unwrap(), CancelToken::default());
+        let [from, to, file] = ["from", "to", "export"].map(|name| dir.path().join(name));
+        write_sealed(&from.join(format!("{OBJECTS}/{0}/{0}.o", "a".repeat(64))), b"object").unwrap();
+        export(&file, &in_cache(&from), &cancel).unwrap();
+        let mut plain = Vec::new();
+        GzDecoder::new(&std::fs::read(&file).unwrap()[..]).read_to_end(&mut plain).unwrap();
+        gpurig_fuzz::bytes(&[plain], move |plain| {
+            let mut packed = flate2::bufread::GzEncoder::new(plain, Compression::none());
+            io::copy(&mut packed, &mut File::create(&file).unwrap()).unwrap();
+            import(&file, &in_cache(&to), &cancel).is_ok()
+        });
     }
 }

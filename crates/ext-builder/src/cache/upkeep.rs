@@ -17,6 +17,7 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// What the cache holds. `Display` gives a table for people.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Info {
     /// The cache's folder.
@@ -33,6 +34,7 @@ pub struct Info {
 
 /// One folder of the cache.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Part {
     /// Its name.
@@ -55,6 +57,7 @@ pub struct Limits {
 
 /// What [`prune`] did.
 #[derive(Debug, Clone, Default, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Pruned {
     /// The objects that were removed.

@@ -188,3 +188,16 @@ fn is_only_comments(mut code: &str) -> bool {
         code = rest;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_includes() {
+        gpurig_fuzz::file("a.cpp", &["#pragma once\n/* a */ // b\n#include \"a.cpp\"\n"], |path| {
+            let mut headers = Headers { search_dirs: Vec::new(), directives: BTreeMap::new() };
+            !headers.begins_with(path, path) & !headers.directives(path).is_empty()
+        });
+    }
+}

@@ -28,7 +28,7 @@ use crate::setup::{Survey, Target, Wants};
 use crate::source::Source;
 use crate::workdir::WorkDir;
 use crate::workshop::Premises;
-use crate::{BuildOptions, Event, Report};
+use crate::{Event, Options, Report};
 
 pub(crate) const PACKAGE: &str = "flash-attn";
 /// Below this, upstream compiles each kernel to a `printf`, and returns garbage where it runs through PTX.
@@ -39,7 +39,7 @@ const OLDEST_CAPABILITY: Version = Version::new(8, 0);
 #[non_exhaustive]
 pub struct Request {
     /// How to build it.
-    pub options: BuildOptions,
+    pub options: Options,
     /// A 2.7 or 2.8 release.
     pub version: Option<String>,
     /// A local sdist or checkout to build instead of a download. It is never changed.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use gpurig_host::{Context, Environment, Error, Result};
 
 use crate::workdir::{Places, check_compilable};
-use crate::{BuildOptions, settings};
+use crate::{Options, settings};
 
 pub(super) const TARGETS: [&str; 2] = ["FLASH_ATTN_CUDA_ARCHS", "TORCH_CUDA_ARCH_LIST"];
 const FLAG_VARIABLES: [&str; 7] =
@@ -37,7 +37,7 @@ pub(super) fn local_version(env: &Environment) -> Result<Option<String>> {
 }
 
 /// The scratch folders, and the one that receives the wheel. Each is made and tried now, before an hour is spent.
-pub(super) fn folders(options: &BuildOptions, env: &Environment) -> Result<(Places, PathBuf)> {
+pub(super) fn folders(options: &Options, env: &Environment) -> Result<(Places, PathBuf)> {
     let variable = |name| {
         env.path(name)
             .map(|dir| settings::writable(dir.clone(), &format!("{name}={}", dir.display()), options))
@@ -68,7 +68,7 @@ mod tests {
     #[test]
     fn folders_derive_from_one_another() {
         let dir = tempfile::tempdir().unwrap();
-        let (mut options, mut env) = (BuildOptions::default(), Environment::empty(dir.path()));
+        let (mut options, mut env) = (Options::default(), Environment::empty(dir.path()));
         assert_eq!(folders(&options, &env).unwrap().1, dir.path().join("dist"));
 
         let (places, out) = folders(&options, env.set("FLASH_ATTN_TMP_ROOT", "root")).unwrap();

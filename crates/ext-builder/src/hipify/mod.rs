@@ -27,7 +27,7 @@ use crate::setup::Target;
 use crate::source::{copy_tree, files_under};
 use crate::unit::{SOURCE_ENDINGS, text};
 use crate::workdir::{Places, WorkDir};
-use crate::{BuildOptions, Event, names};
+use crate::{Event, Options, names};
 
 /// Lists what we wrote in an output folder, so that nothing else there is ever removed or replaced.
 const MARKER: &str = ".gpurig-hipify.json";
@@ -65,6 +65,7 @@ impl Request {
 
 /// What was translated.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Report {
     /// The output folder.
@@ -111,7 +112,7 @@ fn run_in(request: &Request, context: &Context) -> Result<Report> {
     let custom_map =
         request.custom_map.as_ref().map(|path| translate::read_custom_map(&context.env.absolute(path)));
     let custom_map = custom_map.transpose()?.unwrap_or_default();
-    let options = BuildOptions { python: request.python.clone(), ..BuildOptions::default() };
+    let options = Options { python: request.python.clone(), ..Options::default() };
     let target = match Target::look(&options, true, context)? {
         Some(target) => target,
         None => translate::with_torch(None, request.offline, context)?,

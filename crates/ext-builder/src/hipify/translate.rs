@@ -8,7 +8,7 @@ use globset::{Glob, GlobMatcher};
 use gpurig_host::{ByteSize, Command, Context, Error, ErrorKind, IoContext, Result, fs, text};
 use serde::Deserialize;
 
-use crate::BuildOptions;
+use crate::Options;
 use crate::setup::{Target, install_target};
 use crate::source::files_under;
 
@@ -135,7 +135,7 @@ pub(crate) fn with_torch(target: Option<Target>, offline: bool, context: &Contex
     if let Some(target) = target.filter(|target| target.torch.is_some()) {
         return Ok(target);
     }
-    let options = BuildOptions { offline, ..BuildOptions::default() };
+    let options = Options { offline, ..Options::default() };
     Target::cached(&options, context)?.map_or_else(|| install_target(&options, context), Ok)
 }
 

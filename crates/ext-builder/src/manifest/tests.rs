@@ -108,3 +108,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn fuzz_manifests() {
+    gpurig_fuzz::text(&[WHOLE], |text| {
+        parse(text).inspect_err(|error| assert!(error.fix().is_some())).is_ok()
+    });
+}

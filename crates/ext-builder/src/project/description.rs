@@ -171,4 +171,12 @@ mod tests {
             [("A_FORCE_BUILD".into(), "TRUE".into()), ("B_FORCE_BUILD".into(), "1".into())]
         );
     }
+
+    #[test]
+    fn fuzz_setup_scripts() {
+        gpurig_fuzz::text(
+            &["NAME = 'a'\nX = os.getenv(\"A_FORCE_BUILD\", \"FALSE\") == \"TRUE\"\nsetup(name=NAME)"],
+            |setup| name_in(setup).is_some() & !force_variables(setup).is_empty(),
+        );
+    }
 }

@@ -128,4 +128,11 @@ mod tests {
         assert!(error("memory = 'lots'").starts_with("r.toml:1:10: "));
         assert!(error("[set]\nA = 1").starts_with("r.toml:2:5: "));
     }
+
+    #[test]
+    fn fuzz_recipes() {
+        gpurig_fuzz::text(&[BUILT_IN[0].0, BUILT_IN[3].0], |text| {
+            Quirks::parse(&TomlFile::new("r", text)).is_ok()
+        });
+    }
 }

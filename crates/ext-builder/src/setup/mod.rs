@@ -12,7 +12,7 @@ use toolchain_probe::{
     Arch, Compilers, CudaToolkit, Facts, HostCompilers, Platform, RocmToolkit, Version, doctor, fit,
 };
 
-use crate::BuildOptions;
+use crate::Options;
 
 /// The doctor's findings that rule out a ROCm build.
 const ROCM_OBSTACLES: [&str; 3] = ["no-rocm", "toolkit-mismatch", "target-unsupported"];
@@ -43,7 +43,7 @@ impl Survey {
     pub(crate) fn take(
         target: Option<Target>,
         wants: Wants,
-        options: &BuildOptions,
+        options: &Options,
         context: &Context,
     ) -> Result<Self> {
         Self::around(target, HostCompilers::look(context)?, wants, options, context)
@@ -53,7 +53,7 @@ impl Survey {
         target: Option<Target>,
         candidates: HostCompilers,
         wants: Wants,
-        options: &BuildOptions,
+        options: &Options,
         context: &Context,
     ) -> Result<Self> {
         target.iter().try_for_each(|target| target.check(wants.torch, wants.platform))?;
@@ -118,7 +118,7 @@ impl Survey {
         let facts = self
             .target
             .as_ref()
-            .map_or_else(|| Facts::gather(None, context), |target| Ok(target.facts.clone()))?;
+            .map_or_else(|| Facts::gather_in(None, context), |target| Ok(target.facts.clone()))?;
         if let Some(name) =
             ["ROCM_PATH", "ROCM_HOME"].into_iter().find(|name| context.env.get(name).is_some())
             && let Some(loser) = facts.rocm.losers.iter().find(|loser| loser.origin == name)
@@ -150,7 +150,7 @@ impl Survey {
     }
 
     /// Installs torch if there is no target, and chooses again among what there is then.
-    pub(crate) fn with_target(self, options: &BuildOptions, context: &Context) -> Result<Self> {
+    pub(crate) fn with_target(self, options: &Options, context: &Context) -> Result<Self> {
         if self.target.is_some() {
             return Ok(self);
         }
@@ -158,7 +158,7 @@ impl Survey {
     }
 
     /// Likewise for nvcc.
-    pub(crate) fn with_toolkit(self, options: &BuildOptions, context: &Context) -> Result<Self> {
+    pub(crate) fn with_toolkit(self, options: &Options, context: &Context) -> Result<Self> {
         let (Some(target), Some(release), true) = (&self.target, self.cuda_release, self.lacks_nvcc()) else {
             return Ok(self);
         };
@@ -172,12 +172,12 @@ impl Survey {
     }
 }
 
-pub(crate) fn install_target(options: &BuildOptions, context: &Context) -> Result<Target> {
+pub(crate) fn install_target(options: &Options, context: &Context) -> Result<Target> {
     refuse_offline(options, "there is no environment with torch", "name one with --python")?;
     Target::install(options, context)
 }
 
-pub(crate) fn refuse_offline(options: &BuildOptions, lack: &str, fix: &str) -> Result<()> {
+pub(crate) fn refuse_offline(options: &Options, lack: &str, fix: &str) -> Result<()> {
     if options.offline {
         let error = Error::new(ErrorKind::Toolchain, format!("{lack}, and --offline forbids a download"));
         return Err(error.with_fix(format!("{fix}, or run once without --offline")));

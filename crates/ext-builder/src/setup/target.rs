@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use gpurig_host::{Context, Environment, Error, ErrorKind, Result};
 use toolchain_probe::{Facts, Platform, Python, Torch, Version};
 
-use crate::BuildOptions;
+use crate::Options;
 
 pub(super) const DEFAULT_TORCH: &str = "2.11.0";
 pub(super) const DEFAULT_TORCH_CUDA: Version = Version::new(13, 0);
@@ -24,7 +24,7 @@ pub(crate) struct Target {
 
 impl Target {
     /// `--python`, else the active environment if it will do, else ours if it is in the cache.
-    pub(crate) fn look(options: &BuildOptions, needs_torch: bool, context: &Context) -> Result<Option<Self>> {
+    pub(crate) fn look(options: &Options, needs_torch: bool, context: &Context) -> Result<Option<Self>> {
         if let Some(location) = &options.python {
             if options.torch.is_some() {
                 return Err(Error::input(
@@ -60,19 +60,19 @@ impl Target {
         Self::cached(options, context)
     }
 
-    pub(crate) fn cached(options: &BuildOptions, context: &Context) -> Result<Option<Self>> {
+    pub(crate) fn cached(options: &Options, context: &Context) -> Result<Option<Self>> {
         let cached = gpurig_python::torch_environment_if_cached(managed_torch(options), context)?;
         cached.map(|python| Self::of(python, context)).transpose()
     }
 
-    pub(crate) fn install(options: &BuildOptions, context: &Context) -> Result<Self> {
+    pub(crate) fn install(options: &Options, context: &Context) -> Result<Self> {
         Self::of(gpurig_python::torch_environment(managed_torch(options), context)?, context)
     }
 
     fn of(python: Python, context: &Context) -> Result<Self> {
         Ok(Self {
             torch: Torch::find(&python)?,
-            facts: Facts::gather(Some(&python.executable), context)?,
+            facts: Facts::gather_in(Some(&python.executable), context)?,
             python,
         })
     }
@@ -152,6 +152,6 @@ impl Target {
     }
 }
 
-pub(super) fn managed_torch(options: &BuildOptions) -> &str {
+pub(super) fn managed_torch(options: &Options) -> &str {
     options.torch.as_deref().unwrap_or(DEFAULT_TORCH)
 }

@@ -7,7 +7,7 @@ use gpurig_host::{CancelToken, Command, Context, Environment, Error, ErrorKind, 
 use toolchain_probe::{Arch, Compilers, CudaToolkit, RocmToolkit};
 
 use super::{Survey, Target, libraries};
-use crate::BuildOptions;
+use crate::Options;
 use crate::cache::Roots;
 use crate::unit::Compiler;
 use crate::workdir::{WorkDir, check_compilable};
@@ -155,7 +155,7 @@ impl Toolchain {
     pub(crate) fn provide(
         &mut self,
         requirements: &[String],
-        options: &BuildOptions,
+        options: &Options,
         context: &Context,
     ) -> Result<bool> {
         let (python, lacking) = (&self.target.python, self.target.lacks(requirements, context)?);

@@ -13,7 +13,7 @@ use toolchain_probe::Python;
 pub(crate) use tree::{Tree, copy_tree, files_under, is_shipped};
 
 use crate::workdir::WorkDir;
-use crate::{BuildOptions, names};
+use crate::{Options, names};
 
 const KINDS: &str =
     "name a requirement such as torch-scatter==2.1.2, an sdist (.tar.gz), a folder, or git+https://…";
@@ -134,7 +134,7 @@ impl Source {
     pub(crate) fn obtain(
         &self,
         python: Option<&Python>,
-        options: &BuildOptions,
+        options: &Options,
         work: &WorkDir,
         context: &Context,
     ) -> Result<Option<Tree>> {
@@ -259,5 +259,13 @@ mod tests {
                 prop_assert!(name.starts_with(['a', '1']) && !specifier.contains([' ', '\n', ';', '#', '@']));
             }
         }
+    }
+
+    #[test]
+    fn fuzz_sources() {
+        gpurig_fuzz::text(
+            &["torch-scatter>=2.1,<3", "git+https://me@a.test/b.git@v1#subdirectory=c"],
+            |text| parse(text, "/absent".as_ref()).is_ok(),
+        );
     }
 }

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gpurig_host::{Context, Environment, Error, ErrorKind, Finding, Note, Result, Severity, fs};
+use gpurig_host::{Context, Environment, Error, ErrorKind, Finding, Result, Severity, fs};
 use importer::Importer;
 use toolchain_probe::{Facts, WheelReport, check_wheel};
 
@@ -100,18 +100,10 @@ impl Verifier<'_> {
             fs::list(&packages.join("nvidia"))
                 .iter()
                 .for_each(|part| _ = env.prepend("LD_LIBRARY_PATH", part.join("lib")));
-            facts = Facts::gather(
-                Some(&self.target.python.executable),
-                &Context::new(&env, context.cancel, &drop::<Note>),
-            )?;
+            facts = Facts::gather(Some(&self.target.python.executable), &env, context.cancel, &drop)?;
         }
         // Against the targets that were asked for, since the wheel may be for another machine's GPUs.
-        let report = check_wheel(
-            wheel,
-            &facts,
-            &self.wants.archs,
-            &Context::new(&env, context.cancel, &drop::<Note>),
-        )?;
+        let report = check_wheel(wheel, &facts, &self.wants.archs, &env, context.cancel)?;
         if let Some(Finding { code, message, fix, .. }) =
             report.findings.iter().find(|finding| finding.is_error())
         {

@@ -137,3 +137,15 @@ pub(crate) fn extract(wheel: &Path, into: &Path) -> Result<()> {
     let unzip = || ZipArchive::new(File::open(wheel)?)?.extract(into);
     unzip().map_err(Into::into).cannot("unpack", wheel)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_of_format_1_opens_whole() {
+        let stored: serde_json::Value = serde_json::from_str(include_str!("label-v1.json")).unwrap();
+        let now = serde_json::json!(Label::deserialize(&stored).unwrap());
+        stored.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(now[key], *value, "{key}"));
+    }
+}

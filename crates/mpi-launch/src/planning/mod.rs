@@ -18,6 +18,7 @@ use crate::setup::Setup;
 
 /// A launch in full. It holds no value from the user's environment, and displays as a shell command.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Plan {
     /// The number of ranks.

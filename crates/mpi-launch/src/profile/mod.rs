@@ -48,7 +48,8 @@ pub(crate) struct Mode {
 
 impl Profile {
     /// The profile that is shipped as `name`, which is only `dtk`, or else the file at that path.
-    pub fn load(name: &Path) -> Result<Self> {
+    pub fn load(name: impl AsRef<Path>) -> Result<Self> {
+        let name = name.as_ref();
         if name == Path::new("dtk") {
             return Self::parse(&TomlFile::new("dtk", include_str!("dtk.toml")));
         } else if !name.exists() {
@@ -147,5 +148,10 @@ mod tests {
             text.replace_range(at..at + 2, &damage);
             prop_assert!(parse(&text).err().is_none_or(|error| error.to_string().starts_with("site.toml:")));
         }
+    }
+
+    #[test]
+    fn fuzz_profiles() {
+        gpurig_fuzz::text(&[include_str!("dtk.toml")], |text| parse(text).is_ok());
     }
 }

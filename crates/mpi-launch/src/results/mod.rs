@@ -23,6 +23,7 @@ const LARGEST_WHOLE_FILE: ByteSize = ByteSize::mib(256);
 
 /// What a run comes to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Verdict {
@@ -38,6 +39,7 @@ pub enum Verdict {
 
 /// The table of a run, and the verdict on it. It displays as a table.
 #[derive(Debug, Clone, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Results {
     /// The verdict.
@@ -54,6 +56,7 @@ pub struct Results {
 
 /// One message size.
 #[derive(Debug, Clone, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Row {
     /// In bytes.
@@ -73,6 +76,7 @@ pub struct Row {
 
 /// One timed collective.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Measure {
     /// In microseconds.
@@ -86,8 +90,14 @@ pub struct Measure {
 }
 
 impl Results {
+    /// Whether the verdict is [`Verdict::Ok`].
+    pub fn passed(&self) -> bool {
+        self.verdict == Verdict::Ok
+    }
+
     /// Reads a saved log of any length, or the JSON file of nccl-tests' `-J`.
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
         let unreadable = |error: Error| {
             Error::input(error.to_string(), "give the saved output of nccl-tests or rccl-tests")
         };

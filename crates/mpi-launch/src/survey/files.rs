@@ -170,4 +170,14 @@ mod tests {
         assert_eq!(files[0].libraries["libx.so"].1.as_deref(), Some("/MY (OWN)/LIBX.SO"));
         assert_eq!((files[0].is_executable, files[1].is_executable), (true, false));
     }
+
+    #[test]
+    fn fuzz_ldd() {
+        gpurig_fuzz::text(
+            &[
+                "@file ./a\n@runs yes\n@ldd ./a: /c: version `GLIBC_2.38' not found\n@ldd \tlibx.so => /x (0x02)\n",
+            ],
+            |text| !parse(&Answer(text.into()), |path| Some(path.into())).is_empty(),
+        );
+    }
 }

@@ -124,4 +124,9 @@ mod tests {
             prop_assert!(look.links.iter().all(|link| look.interfaces.contains(&link.interface)));
         }
     }
+
+    #[test]
+    fn fuzz_answers() {
+        gpurig_fuzz::text(&[ANSWER], |text| !Look::parse("n1", &Answer(text.into())).links.is_empty());
+    }
 }

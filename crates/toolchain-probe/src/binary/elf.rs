@@ -166,3 +166,30 @@ impl Elf {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_libraries() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("a.c"), "int puts(const char *); int f(void) { return puts(\"\"); }")
+            .unwrap();
+        let flags = [
+            "-shared",
+            "-fPIC",
+            "-s",
+            "-Wl,-z,noseparate-code,-z,norelro,-rpath,$ORIGIN",
+            "a.c",
+            "-o",
+            "a.so",
+        ];
+        assert!(std::process::Command::new("cc").args(flags).current_dir(&dir).status().unwrap().success());
+        gpurig_fuzz::file("a.so", &[std::fs::read(dir.path().join("a.so")).unwrap()], |path| {
+            Elf::open(path).is_ok_and(|elf| {
+                elf.imports().is_ok() & elf.each_export(|_, _| ()).is_ok() & elf.gpu_code().is_ok()
+            })
+        });
+    }
+}

@@ -147,4 +147,9 @@ mod tests {
             prop_assert!(read(&section).is_none_or(|found| found.len() <= 2));
         }
     }
+
+    #[test]
+    fn fuzz_fat_binaries() {
+        gpurig_fuzz::bytes(&[fat_binary(&[(2, 80, 0), (1, 90, 0)])], |section| read(section).is_some());
+    }
 }

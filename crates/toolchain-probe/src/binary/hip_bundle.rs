@@ -162,4 +162,12 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_bundles() {
+        gpurig_fuzz::bytes(
+            &[bundle("gfx90a"), compressed(2, &bundle("gfx90a")), compressed(3, &bundle("gfx942"))],
+            |section| read(section).is_some(),
+        );
+    }
 }

@@ -52,4 +52,11 @@ mod tests {
         );
         assert!(!is_of_torch("_ZN5flash3runERKN2at6TensorE") && !is_of_torch("atan2"));
     }
+
+    #[test]
+    fn fuzz_symbols() {
+        gpurig_fuzz::text(&["_ZN3c105ErrorC2ENS_14SourceLocationESs"], |name| {
+            string_abi(name).is_some() & is_of_torch(name) & (demangled(name) != name)
+        });
+    }
 }

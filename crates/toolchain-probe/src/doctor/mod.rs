@@ -47,6 +47,7 @@ pub fn doctor(facts: &Facts, archs: &[Arch]) -> Vec<Finding> {
 
 impl Facts {
     /// The findings of [`doctor()`] about the libraries that torch loads.
+    #[doc(hidden)]
     pub fn library_findings(&self) -> Vec<Finding> {
         self.runtime.torch_findings.clone()
     }

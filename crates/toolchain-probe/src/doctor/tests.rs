@@ -155,3 +155,15 @@ fn a_compiler_newer_than_the_loaded_libstdcxx_is_a_warning() {
     only(with(9, 30), &["Warning libstdcxx-older-than-compiler", "GLIBCXX_3.4.30", "GLIBCXX_3.4.9"]);
     assert_eq!(with(30, 9), "");
 }
+
+#[test]
+fn fuzz_saved_reports() {
+    let machine = facts(
+        json!({"torch": torch("cuda", "13.0"), "nvidia_driver": driver("580.1", "90"), "compilers": compilers(&[("g++", "12.2")])}),
+    );
+    gpurig_fuzz::file("node.json", &[serde_json::to_string(&machine).unwrap()], |path| {
+        let Ok(facts) = Facts::read(path) else { return false };
+        assert!(doctor(&facts, &[]).iter().all(|finding| !finding.code.is_empty()));
+        !facts.to_string().is_empty()
+    });
+}

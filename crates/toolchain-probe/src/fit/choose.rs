@@ -8,6 +8,7 @@ use crate::{Arch, Compilers, CudaToolkit, HostCompilers, Result, Version, fit};
 ///
 /// `named` is the user's own toolkit, which nothing replaces. Otherwise the one of `toolkits` nearest to torch's
 /// release wins, and `None` means that one must be installed.
+#[doc(hidden)]
 pub fn choose(
     torch_cuda: Option<Version>,
     named: Option<&CudaToolkit>,

@@ -164,4 +164,16 @@ mod tests {
             prop_assert!(PROGRAMS.iter().all(|(_, _, parse)| parse(&noise).is_empty()));
         }
     }
+
+    #[test]
+    fn fuzz_smi_output() {
+        gpurig_fuzz::text(
+            &[
+                r#"[{"gpu": 0, "asic": {"market_name": "MI300X", "target_graphics_version": "gfx942"}}]"#,
+                r#"{"card2": {"Card Series": "MI210", "GFX Version": "gfx90a"}}"#,
+                "DCU[1]\t\t: Device ID: 0x54b7\n",
+            ],
+            |text| PROGRAMS.iter().map(|(_, _, parse)| parse(text).len()).sum::<usize>() > 0,
+        );
+    }
 }

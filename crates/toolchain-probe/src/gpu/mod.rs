@@ -11,6 +11,7 @@ use crate::{Arch, Context, Environment, Error, ErrorKind, Result, SHORT_DEADLINE
 
 /// A GPU.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Gpu {
     /// The product name.
@@ -27,6 +28,7 @@ pub struct Gpu {
 
 /// One vendor's driver and its GPUs.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Driver {
     /// Its version, where it states one.
@@ -43,11 +45,13 @@ pub struct Driver {
 
 impl Driver {
     /// NVIDIA's driver, or `None` on a machine without one. One that fails or hangs is an error.
+    #[doc(hidden)]
     pub fn nvidia(context: &Context) -> Result<Option<Self>> {
         Ok(nvidia::look(context)?.map(|driver| driver.filtered("CUDA_VISIBLE_DEVICES", context.env)))
     }
 
     /// AMD's or Hygon's driver, or `None` on a machine without one. One that hangs is an error.
+    #[doc(hidden)]
     pub fn amd(context: &Context) -> Result<Option<Self>> {
         Ok(amd::look("/sys".as_ref(), context)?.map(|driver| driver.filtered_as_hip_does(context.env)))
     }

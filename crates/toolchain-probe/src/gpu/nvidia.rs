@@ -85,3 +85,15 @@ fn from_table(table: &str) -> Option<Driver> {
     }
     driver.version.is_some().then_some(driver)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_smi_table() {
+        gpurig_fuzz::text(&["GPU-1, 9.0, 81559, 580.65.06, NVIDIA H100\n"], |text| {
+            from_table(text).is_some()
+        });
+    }
+}

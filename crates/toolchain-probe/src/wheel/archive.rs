@@ -186,3 +186,28 @@ fn is_broken_library(file_name: &str, start: &[u8]) -> bool {
     let others: [&[u8]; 4] = [b"\x7fELF\x01", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ"];
     !is_text && !others.iter().any(|magic| start.starts_with(magic))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_wheels() {
+        use std::io::Write;
+
+        let sample = "Metadata-Version: 2.1\nRequires-Python: >=3.9\nRequires-Dist: torch==2.11\n\nimport torch\nfrom . import _C\n";
+        gpurig_fuzz::file("text", &[sample], |path| {
+            // A change to the archive's own bytes would only fail its checksum.
+            let (wheel, text) = (path.with_file_name("a-1-py3-none-any.whl"), std::fs::read(path).unwrap());
+            let mut zip = zip::ZipWriter::new(File::create(&wheel).unwrap());
+            for name in ["a-1.dist-info/METADATA", "a-1.dist-info/WHEEL", "a/__init__.py"] {
+                let stored = zip::write::SimpleFileOptions::default()
+                    .compression_method(zip::CompressionMethod::Stored);
+                zip.start_file(name, stored).unwrap();
+                zip.write_all(&text).unwrap();
+            }
+            zip.finish().unwrap();
+            Archive::read(&wheel, &CancelToken::default()).is_ok()
+        });
+    }
+}

@@ -13,10 +13,11 @@ use archive::Archive;
 use serde::Serialize;
 
 use crate::binary::GpuCode;
-use crate::{Arch, Context, Facts, Finding};
+use crate::{Arch, CancelToken, Context, Environment, Facts, Finding};
 
 /// What [`check_wheel`] found.
 #[derive(Debug, Clone, PartialEq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct WheelReport {
     /// The wheel.
@@ -29,8 +30,16 @@ pub struct WheelReport {
     pub findings: Vec<Finding>,
 }
 
+impl WheelReport {
+    /// Whether no finding is an error.
+    pub fn passed(&self) -> bool {
+        !self.findings.iter().any(Finding::is_error)
+    }
+}
+
 /// A shared library in a wheel.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct WheelLibrary {
     /// Its path in the wheel.
@@ -47,15 +56,16 @@ pub fn check_wheel(
     wheel: &Path,
     facts: &Facts,
     gpus: &[Arch],
-    context: &Context,
+    env: &Environment,
+    cancel: &CancelToken,
 ) -> crate::Result<WheelReport> {
-    let wheel = context.env.absolute(wheel);
-    let archive = Archive::read(&wheel, context.cancel)?;
+    let wheel = env.absolute(wheel);
+    let archive = Archive::read(&wheel, cancel)?;
     let mut findings = tags::check(&wheel, facts)?;
     findings.extend(tags::check_metadata(&archive, facts));
     // Whatever else is wrong with a wheel for another Python or processor follows from that.
     if findings.iter().all(|finding| finding.code == "glibc-too-old" || !finding.is_error()) {
-        let (outcomes, remark) = linking::load_each(&archive, facts, context)?;
+        let (outcomes, remark) = linking::load_each(&archive, facts, &Context::new(env, cancel, &drop))?;
         let (linking, used) = verdict::judge(outcomes, &archive, facts);
         findings.retain(|tag| linking.iter().all(|finding| finding.code != tag.code));
         findings.extend(linking.into_iter().chain(gpu_code::check(&used, facts, gpus)).chain(remark));

@@ -184,4 +184,15 @@ mod tests {
         assert_eq!(other_systems.map(|tags| codes(tags, "313")), ["wrong-platform"; 3]);
         assert_eq!(codes("py3-none-manylinux_2_34_x86_64", "313"), "glibc-too-old");
     }
+
+    #[test]
+    fn fuzz_tags() {
+        gpurig_fuzz::text(&["cp39-abi3-manylinux_2_17_x86_64 >=3.13"], |text| {
+            let (tags, bound) = text.split_once(' ').unwrap_or((text, ""));
+            let parts: Vec<_> = tags.split('-').collect();
+            let is_taken = matches!(parts[..], [python, abi, platform] if ![python, abi, platform].contains(&"") && !tags.contains('/'))
+                && codes(tags, "313").is_empty();
+            is_taken & excludes(bound, Version::new(3, 11))
+        });
+    }
 }

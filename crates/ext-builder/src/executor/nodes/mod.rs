@@ -49,6 +49,7 @@ impl Slurm {
     }
 
     /// Fails if there is no Slurm, or if the job that `env` belongs to has too few nodes. A build does this first.
+    #[doc(hidden)]
     pub fn check(&self, env: &Environment) -> Result<()> {
         let wanted = self.nodes.get();
         match Allocation::current(env)? {

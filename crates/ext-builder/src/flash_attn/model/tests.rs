@@ -187,3 +187,17 @@ proptest! {
         prop_assert!(read_bytes(config).map_or_else(|error| error.fix().is_some(), |needs| !needs.dtypes.is_empty()));
     }
 }
+
+#[test]
+fn fuzz_configs() {
+    gpurig_fuzz::file(
+        "config.json",
+        &[llama(json!({"sliding_window": 8, "vision_config": {"hidden_size": 64, "num_heads": 2}}))
+            .to_string()],
+        |path| {
+            read(path).is_ok_and(|needs| {
+                Selection::resolve(&Request::default(), Some(&needs), &Layout::expected("2.8.3")).is_ok()
+            })
+        },
+    );
+}

@@ -135,4 +135,12 @@ mod tests {
         thin.apply(&mut flags);
         assert_eq!(flags.join(" "), "-I/thin -I/src/csrc -I/cuda/include -DMINE -O3");
     }
+
+    #[test]
+    fn fuzz_kernel_sources() {
+        gpurig_fuzz::text(
+            &["#include <c10/cuda/CUDAException.h>\nat::PhiloxCudaState a; C10_CUDA_CHECK(b);"],
+            |code| mentions(code).filter(|name| is_given(name)).count() > 0,
+        );
+    }
 }

@@ -1,0 +1,73 @@
+//! Reading a command line, and telling a shell how to complete one.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Arg, Command, Parser, value_parser};
+use clap_complete::Shell;
+use gpurig_host::Error;
+
+use super::{BAD_INPUT, conclude, print_bytes, print_json};
+use crate::documents::Failure;
+
+const COMPLETIONS: &str = "completions";
+
+/// Parses the command line, or reports why not.
+pub(crate) fn parse<T: Parser>(args: Vec<OsString>) -> Result<T, ExitCode> {
+    T::try_parse_from(&args).map_err(|usage| refuse(&usage, &args))
+}
+
+/// Likewise for a whole tool, which also answers `--completions SHELL`.
+pub(crate) fn parse_or_complete<T: Parser>(args: Vec<OsString>) -> Result<T, ExitCode> {
+    let flag = Arg::new(COMPLETIONS)
+        .long(COMPLETIONS)
+        .value_name("SHELL")
+        .value_parser(value_parser!(Shell))
+        .exclusive(true)
+        .help_heading(None)
+        .help("Print the script that completes this command in a shell");
+    let mut command = T::command().arg(flag);
+    let usage = |usage: clap::Error| refuse(&usage, &args);
+    let lenient = command.clone().subcommand_required(false).try_get_matches_from(&args).map_err(usage)?;
+    if let Some(&shell) = lenient.get_one::<Shell>(COMPLETIONS) {
+        print_bytes(&script(shell, &mut command));
+        return Err(conclude(false, Ok(ExitCode::SUCCESS)));
+    }
+    T::from_arg_matches(&lenient).map_err(|mistake| usage(mistake.format(&mut command)))
+}
+
+fn script(shell: Shell, command: &mut Command) -> Vec<u8> {
+    let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+    clap_complete::generate(shell, command, name, &mut script);
+    script
+}
+
+fn refuse(usage: &clap::Error, args: &[OsString]) -> ExitCode {
+    let _ = usage.print();
+    if !usage.use_stderr() {
+        return ExitCode::SUCCESS;
+    }
+    if args.iter().take_while(|arg| *arg != "--").any(|arg| arg == "--json") {
+        let text = usage.to_string();
+        let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        print_json(Failure { error: Error::input(message, "see --help") });
+    }
+    ExitCode::from(BAD_INPUT)
+}
+
+/// Values are parsed here and not by clap, which would drop the fix that comes with each error.
+pub(crate) fn value<T: std::str::FromStr<Err = Error>>(
+    flag: &str,
+    text: Option<String>,
+) -> Result<Option<T>, Error> {
+    text.map(|text| text.parse().map_err(|error: Error| error.about(flag))).transpose()
+}
+
+/// The words of a flag whose values are more flags, for another program.
+pub(crate) fn words(flag: &str, texts: &[String]) -> Result<Vec<String>, Error> {
+    let split = |text: &String| {
+        shlex::split(text)
+            .ok_or_else(|| Error::input(format!("{flag} has a quote that is never closed"), "close it"))
+    };
+    Ok(texts.iter().map(split).collect::<Result<Vec<_>, _>>()?.concat())
+}

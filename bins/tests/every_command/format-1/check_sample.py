@@ -1,0 +1,5 @@
+"""The check that recipe.toml names."""
+
+
+def check(arguments: object, device: str) -> int:
+    return 0

@@ -1,0 +1,15 @@
+//! What holds for all five programs: help, faults, and files as people save and keep them.
+
+mod faults;
+mod harness;
+mod help;
+#[allow(dead_code, reason = "shared with the other tools' tests")]
+#[path = "../common/run.rs"]
+mod run;
+mod saved;
+mod stored;
+#[allow(dead_code, reason = "shared with the other tools' tests")]
+#[path = "../common/tools.rs"]
+mod tools;
+#[path = "../common/wait.rs"]
+mod wait;
