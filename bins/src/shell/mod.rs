@@ -31,8 +31,9 @@ pub(crate) fn run(json: bool, job: impl FnOnce(&CancelToken) -> Result<ExitCode,
 
 /// The exit code of a job that has ended. Its error is shown.
 pub(crate) fn conclude(json: bool, outcome: Result<ExitCode, Error>) -> ExitCode {
-    let error = match (outcome, output::failure()) {
-        (Err(error), _) | (Ok(_), Some(error)) => error,
+    let (error, own_code) = match (outcome, output::failure()) {
+        (Err(error), _) => (error, None),
+        (Ok(code), Some(error)) => (error, Some(code).filter(|code| *code != ExitCode::SUCCESS)),
         (Ok(code), None) => return code,
     };
     tell(format_args!("{} {error}", label("error", 31)));
@@ -46,5 +47,5 @@ pub(crate) fn conclude(json: bool, outcome: Result<ExitCode, Error>) -> ExitCode
     if json {
         print_json(Failure { error });
     }
-    ExitCode::from(code)
+    own_code.unwrap_or(code.into())
 }
