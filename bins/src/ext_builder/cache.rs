@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use ext_builder::cache::{self, Limits, Pruned, Transferred};
 use ext_builder::{CancelToken, Environment, Error, Result};
+use gpurig_host::text::counted;
 
 use crate::shell;
 use crate::shell::value;
@@ -71,14 +72,17 @@ impl CacheArgs {
                 let verb = if dry_run { "Would remove" } else { "Removed" };
                 (
                     serde_json::json!(pruned),
-                    format!("{verb} {removed} objects ({freed}), which leaves {kept} ({kept_bytes})"),
+                    format!(
+                        "{verb} {} ({freed}), which leaves {kept} ({kept_bytes})",
+                        counted(*removed, "object")
+                    ),
                 )
             }
             Action::Export { file } => {
                 let sent @ Transferred { objects, bytes, .. } = &cache::export(&file, env, cancel)?;
                 (
                     serde_json::json!(sent),
-                    format!("Exported {objects} objects ({bytes}) to {}", file.display()),
+                    format!("Exported {} ({bytes}) to {}", counted(*objects, "object"), file.display()),
                 )
             }
             Action::Import { file } => {
@@ -86,7 +90,10 @@ impl CacheArgs {
                     &cache::import(&file, env, cancel)?;
                 (
                     serde_json::json!(got),
-                    format!("Imported {objects} objects ({bytes}); {already_there} were there already"),
+                    format!(
+                        "Imported {} ({bytes}); the cache had {already_there} already",
+                        counted(*objects, "object")
+                    ),
                 )
             }
         };

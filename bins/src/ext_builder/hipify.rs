@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use ext_builder::hipify::{self, Request};
 use ext_builder::{CancelToken, Environment, Result};
+use gpurig_host::text::counted;
 
 use crate::progress::Display;
 use crate::shell;
@@ -57,8 +58,8 @@ impl HipifyArgs {
         let report = hipify::run(&request, env, cancel, &|event| display.show(event))?;
         drop(display);
         shell::tell(format_args!(
-            "Translated {} files with the mappings of torch {}",
-            report.translated.len(),
+            "Translated {} with the mappings of torch {}",
+            counted(report.translated.len(), "file"),
             report.torch
         ));
         match self.json {

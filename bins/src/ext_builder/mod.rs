@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use args::{BuildArgs, FlashAttnArgs, SourceArgs};
 use clap::{Parser, Subcommand};
 use ext_builder::{CancelToken, Environment, ErrorKind, Event, Report, Result, UnitCounts, flash_attn};
+use gpurig_host::text::counted;
 
 use crate::progress::{Display, clock};
 use crate::{shell, slurm};
@@ -101,10 +102,11 @@ fn present(report: &Report, json: bool) {
     if let Some(verification) = &report.verification {
         let (wall, cpu) = (clock(report.seconds), clock(report.cpu_seconds));
         shell::tell(format_args!("Verified: {verification}"));
+        let total = counted(total, "unit");
         let origin = match &report.prebuilt {
             Some(place) => format!("prebuilt, from {place}"),
-            None if report.reused => format!("{total} units, and the finished wheel from the cache"),
-            None => format!("{total} units, {compiled} compiled and {cached} from the cache"),
+            None if report.reused => format!("{total}, and the finished wheel from the cache"),
+            None => format!("{total}, {compiled} compiled and {cached} from the cache"),
         };
         shell::tell(format_args!("Done in {wall} ({cpu} of CPU): {origin}"));
     }

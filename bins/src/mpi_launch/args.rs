@@ -163,7 +163,7 @@ impl Args {
             self.transport.as_ref().map(|name| if name == "ucx" { Transport::Ucx } else { Transport::Tcp });
         (request.sync, request.no_sync, request.no_check) = (self.sync.clone(), self.no_sync, self.no_check);
         request.fan_out = self.fan_out.unwrap_or(request.fan_out);
-        request.tolerance = self.tolerance.map_or(request.tolerance, |percent| percent / 100.0);
+        request.tolerance_percent = self.tolerance.unwrap_or(request.tolerance_percent);
         request.min_busbw = self.output.min_busbw;
         if self.deep {
             request.deep = Some(DeepTools::new(sibling("toolchain-probe", env)?, sibling("membw", env)?));

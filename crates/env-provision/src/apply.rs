@@ -10,7 +10,7 @@ use crate::lock::Lock;
 use crate::plan::Situation;
 use crate::site::Site;
 use crate::store::Occupant;
-use crate::{Action, Event, OnEvent, Options, Report, Spec, check, with_context};
+use crate::{Action, Event, OnEvent, Options, Report, Spec, check};
 
 /// Makes the environment, or changes what differs from `spec`, and writes the lock file.
 ///
@@ -23,7 +23,7 @@ pub fn apply(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Report> {
-    with_context(env, cancel, on_event, |caller| carry_out(spec, options, false, on_event, caller))
+    Context::run(env, cancel, on_event, |caller| carry_out(spec, options, false, on_event, caller))
 }
 
 /// Writes the lock file, and downloads all that [`apply`] needs to run offline. The environment is left alone.
@@ -34,7 +34,7 @@ pub fn fetch(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Report> {
-    with_context(env, cancel, on_event, |caller| carry_out(spec, options, true, on_event, caller))
+    Context::run(env, cancel, on_event, |caller| carry_out(spec, options, true, on_event, caller))
 }
 
 fn carry_out(

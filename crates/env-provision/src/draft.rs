@@ -133,8 +133,8 @@ impl Draft<'_> {
                 .torch()
                 .map(|version| format!(", with torch {}", gpurig_host::text::redact(version)));
             context.step(format!(
-                "Installing {} packages{}",
-                record.lock.pip.packages.len(),
+                "Installing {}{}",
+                gpurig_host::text::counted(record.lock.pip.packages.len(), "package"),
                 torch.unwrap_or_default()
             ));
             installer.sync(record)?;

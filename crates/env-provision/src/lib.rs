@@ -40,7 +40,7 @@ mod venv;
 pub use activation::{Activation, activate};
 pub use apply::{apply, fetch};
 pub use check::check;
-pub use ext_builder::{Event, slurm};
+pub use ext_builder::{self, Event, slurm};
 use gpurig_host::Context;
 pub use gpurig_host::{
     ByteSize, CancelToken, Environment, Error, ErrorKind, Finding, Result, SCHEMA_VERSION, Severity,
@@ -51,18 +51,6 @@ pub use spec::Spec;
 pub use submit::{Submission, Submitted, submit};
 
 type OnEvent<'a> = dyn Fn(Event) + Sync + 'a;
-
-/// Runs `job` with a context that tells `on_event`.
-fn with_context<T>(
-    env: &Environment,
-    cancel: &CancelToken,
-    on_event: &OnEvent,
-    job: impl FnOnce(&Context) -> Result<T>,
-) -> Result<T> {
-    let outcome = job(&Context::new(env, cancel, &|event| on_event(event.into())));
-    // A signal also ends the programs that are running, whose failures would then mislead.
-    outcome.map_err(|error| cancel.check().err().unwrap_or(error))
-}
 
 /// `context` with other variables.
 fn within<'a>(context: &Context<'a>, env: &'a Environment) -> Context<'a> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use gpurig_host::toml_file::{Checked, TomlFile, check_each, check_one, matching};
-use gpurig_host::{Result, SCHEMA_VERSION, fs};
+use gpurig_host::{Result, fs};
 use serde::{Deserialize, Serialize};
 
 use crate::spec::validate;
@@ -74,7 +74,7 @@ impl Lock {
     }
 
     pub(crate) fn new() -> Self {
-        Self { schema_version: SCHEMA_VERSION, ..Self::default() }
+        Self { schema_version: gpurig_host::toml_file::FORMAT_VERSION, ..Self::default() }
     }
 
     pub(crate) fn write(&self, path: &Path) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::plan::Situation;
 use crate::site::Site;
 use crate::spec::model::Gpus;
 use crate::spec::overrides::VARIABLES;
-use crate::{Event, Options, Spec, with_context, within};
+use crate::{Event, Options, Spec, within};
 
 const TITLE: &str = "Written by env-provision submit, which overwrites it.";
 
@@ -64,7 +64,7 @@ pub fn submit(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Submitted> {
-    with_context(env, cancel, on_event, |caller| {
+    Context::run(env, cancel, on_event, |caller| {
         let mut script = Script::default();
         (script.title, script.dir, script.command) =
             (TITLE.into(), spec.root.clone(), submission.command.clone());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpurig_host::{ByteSize, CancelToken, Context, Environment, Result};
+use gpurig_host::ByteSize;
 
 use crate::{Explanation, Plan};
 
@@ -47,18 +47,6 @@ impl From<gpurig_host::Event> for Event {
             other => Self::Notice(format!("{other:?}")),
         }
     }
-}
-
-/// Runs `job` with a context that tells `on_event`.
-pub(crate) fn in_context<T>(
-    env: &Environment,
-    cancel: &CancelToken,
-    on_event: &OnEvent,
-    job: impl FnOnce(Context) -> Result<T>,
-) -> Result<T> {
-    let pass_on = |event: gpurig_host::Event| on_event(event.into());
-    // A signal also ends the probes that are running, whose failures would then mislead.
-    job(Context::new(env, cancel, &pass_on)).map_err(|error| cancel.check().err().unwrap_or(error))
 }
 
 /// How far compiling has come.

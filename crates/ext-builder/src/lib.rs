@@ -61,4 +61,6 @@ pub use gpurig_host::{ByteSize, CancelToken, Environment, Error, ErrorKind, Resu
 pub use options::Options;
 pub use report::{Explanation, Plan, Report, Rewrite, UnitCounts, Verification};
 pub use request::{Request, build};
-pub use toolchain_probe::{Arch, ArchList, Framework, Platform};
+pub use toolchain_probe::{
+    Arch, ArchList, CudaToolkit, Framework, HostCompiler, Platform, RocmToolkit, Version,
+};

@@ -6,7 +6,7 @@ use std::time::Instant;
 use gpurig_host::{CancelToken, Context, Environment, Error, Result};
 use toolchain_probe::Python;
 
-use crate::event::{OnEvent, in_context};
+use crate::event::OnEvent;
 use crate::manifest::{self, Frameworks, Manifest};
 use crate::pipeline::Pipeline;
 use crate::project::{self, Description, Quirks};
@@ -18,7 +18,7 @@ use crate::workshop::Premises;
 use crate::{Event, Options, Platform, Report, flash_attn, settings};
 
 /// What to build.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Request {
     /// A requirement such as `torch-scatter==2.1.2`, an sdist, a folder or a git URL. It is never changed.
@@ -46,7 +46,18 @@ pub struct Request {
 impl Request {
     /// The request to build `source` with the defaults.
     pub fn new(source: impl Into<String>) -> Self {
-        Self { source: source.into(), ..Self::default() }
+        Self {
+            source: source.into(),
+            revision: None,
+            options: Options::default(),
+            recipe: None,
+            manifest: None,
+            frameworks: Frameworks::default(),
+            debug: false,
+            with: Vec::new(),
+            without: Vec::new(),
+            cpu_only: false,
+        }
     }
 
     /// The family of GPUs to build for, if any.
@@ -90,7 +101,7 @@ pub fn build(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Report> {
-    in_context(env, cancel, on_event, |context| build_in(request, context, on_event))
+    Context::run(env, cancel, on_event, |context| build_in(request, *context, on_event))
 }
 
 fn build_in(request: &Request, context: Context, on_event: &OnEvent) -> Result<Report> {

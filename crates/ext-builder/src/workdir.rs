@@ -77,8 +77,7 @@ impl WorkDir {
         // The backend sees its folder by its real path.
         let parent = parent.canonicalize().cannot("read", parent)?;
         check_compilable(&parent)?;
-        let prefix =
-            format!("gpurig-{}-", &blake3::hash(rustix::system::uname().nodename().to_bytes()).to_hex()[..8]);
+        let prefix = format!("gpurig-{}-", &blake3::hash(gpurig_host::host_name().as_bytes()).to_hex()[..8]);
         sweep(&parent, &prefix);
         let dir =
             tempfile::Builder::new().prefix(&prefix).tempdir_in(&parent).cannot("write in", &parent)?.keep();

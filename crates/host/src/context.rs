@@ -32,6 +32,18 @@ impl<'a> Context<'a> {
         Self { env, cancel, on_event }
     }
 
+    /// Runs `job` with a context that tells `on_event`, in the caller's own type of event.
+    pub fn run<E: From<Event>, T>(
+        env: &Environment,
+        cancel: &CancelToken,
+        on_event: &(dyn Fn(E) + Sync),
+        job: impl FnOnce(&Context) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = job(&Context::new(env, cancel, &|event| on_event(event.into())));
+        // A signal also ends the programs that are running, whose failures would then mislead.
+        outcome.map_err(|error| cancel.check().err().unwrap_or(error))
+    }
+
     /// Reports that a step has begun.
     pub fn step(&self, text: impl Into<String>) {
         (self.on_event)(Event::Step(text.into()));

@@ -100,6 +100,12 @@ impl Environment {
         self.dir.join(path).components().collect()
     }
 
+    /// The folder for temporary files.
+    #[doc(hidden)]
+    pub fn temp_dir(&self) -> PathBuf {
+        self.path("TMPDIR").unwrap_or_else(|| "/tmp".into())
+    }
+
     /// The folders of `PATH`, in order.
     #[doc(hidden)]
     pub fn search_path(&self) -> Vec<PathBuf> {

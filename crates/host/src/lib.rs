@@ -34,3 +34,9 @@ pub use usage::MemoryUse;
 
 /// The version of the JSON documents that gpurig prints and stores. Fields are added without changing it.
 pub const SCHEMA_VERSION: u32 = 1;
+
+/// The name of this machine.
+#[doc(hidden)]
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

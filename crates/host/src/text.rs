@@ -9,6 +9,11 @@ use regex::Regex;
 
 use crate::{ByteSize, Error, IoContext, Result};
 
+/// Such as `1 unit` or `2 units`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Reads a file of at most `limit` bytes as UTF-8, or as UTF-16 where it looks so, without its byte-order mark.
 /// Bytes of another encoding become U+FFFD, which leaves ASCII keys and numbers intact.
 pub fn read(path: &Path, limit: ByteSize) -> Result<String> {

@@ -10,7 +10,8 @@ use crate::{ByteSize, Error, Result, text};
 
 /// The size past which a file is refused.
 pub const LARGEST_FILE: ByteSize = ByteSize::mib(1);
-const FORMAT_VERSION: u32 = 1;
+/// The `schema-version` of our own formats.
+pub const FORMAT_VERSION: u32 = 1;
 const WIDEST_EXCERPT: usize = 200;
 
 /// The text of a file, with the name that errors give it.

@@ -36,6 +36,8 @@ mod text;
 mod watch;
 
 pub use baseline::Baseline;
+// It needs the `membw` program of the same release, which alone uses it.
+#[doc(hidden)]
 pub use container::Container;
 pub use device::{Backend, DeviceInfo};
 pub use dtype::Dtype;

@@ -24,7 +24,7 @@ pub fn measure(
     let mut report = Report {
         timestamp_utc: humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH))
             .to_string(),
-        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        host: gpurig_host::host_name(),
         cwd: env.dir().to_string_lossy().into_owned(),
         hip_visible_devices: env.get("HIP_VISIBLE_DEVICES").unwrap_or_default(),
         dtype: request.dtype,

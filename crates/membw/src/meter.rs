@@ -18,7 +18,7 @@ const LONGEST_BATCH: Duration = Duration::from_millis(200);
 const SWEEP_TIME: Duration = Duration::from_millis(20);
 
 /// A device with its buffers, for a benchmark harness that does its own statistics.
-/// [`measure`](crate::measure()) is the usual way.
+/// [`measure`](crate::measure()) is the usual way. It stays on the thread that opened it.
 pub struct Meter {
     pub(crate) info: DeviceInfo,
     pub(crate) disturbances: BTreeSet<Disturbance>,
@@ -27,6 +27,12 @@ pub struct Meter {
     cancel: CancelToken,
     pulse: Pulse,
     prepared: Option<(Work, Winner<String>)>,
+}
+
+impl std::fmt::Debug for Meter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Meter").field("device", &self.info).finish_non_exhaustive()
+    }
 }
 
 impl Meter {

@@ -22,6 +22,7 @@ pub enum Devices {
 
 /// What to measure, and what to hold it to.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Request {
     /// The back end, or `None` for the one that has a device.

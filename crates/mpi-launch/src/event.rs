@@ -1,7 +1,5 @@
 //! What a job tells its caller while it runs.
 
-use gpurig_host::{CancelToken, Context, Environment};
-
 /// Progress, and the program's own output. Events may come from any thread.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -16,18 +14,15 @@ pub enum Event {
     Stderr(Vec<u8>),
 }
 
-pub(crate) type OnEvent<'a> = &'a (dyn Fn(Event) + Sync);
-
-pub(crate) fn in_context<T>(
-    env: &Environment,
-    cancel: &CancelToken,
-    on_event: OnEvent,
-    job: impl FnOnce(&Context) -> T,
-) -> T {
-    let pass_on = |event| match event {
-        gpurig_host::Event::Step(text) => on_event(Event::Step(text)),
-        gpurig_host::Event::Notice(text) => on_event(Event::Notice(text)),
-        _ => {}
-    };
-    job(&Context::new(env, cancel, &pass_on))
+#[doc(hidden)]
+impl From<gpurig_host::Event> for Event {
+    fn from(event: gpurig_host::Event) -> Self {
+        match event {
+            gpurig_host::Event::Step(text) => Self::Step(text),
+            gpurig_host::Event::Notice(text) => Self::Notice(text),
+            other => Self::Notice(format!("{other:?}")),
+        }
+    }
 }
+
+pub(crate) type OnEvent<'a> = &'a (dyn Fn(Event) + Sync);

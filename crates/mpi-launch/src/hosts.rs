@@ -55,13 +55,9 @@ impl Hosts {
     }
 }
 
-pub(crate) fn this_host() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
 /// Whether `name` is surely this machine. Another name for it is reached by ssh, which also works.
 pub(crate) fn is_this_host(name: &str) -> bool {
-    let own = this_host();
+    let own = gpurig_host::host_name();
     [&own, own.split('.').next().unwrap_or_default(), "localhost", "127.0.0.1"].contains(&name)
 }
 

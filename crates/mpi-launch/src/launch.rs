@@ -2,7 +2,8 @@
 
 use gpurig_host::shell;
 
-use crate::event::in_context;
+use gpurig_host::Context;
+
 use crate::fabric::{Fabric, Network};
 use crate::planning::Live;
 use crate::prepare::{Prepared, Purpose};
@@ -17,7 +18,7 @@ pub fn plan(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Plan> {
-    in_context(env, cancel, on_event, |context| {
+    Context::run(env, cancel, on_event, |context| {
         let setup = Setup::new(request, true, context)?;
         setup.need_slots()?;
         let network = Network::named(request.interface().filter(|_| !setup.is_single_node));
@@ -35,7 +36,7 @@ pub fn check(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Report> {
-    in_context(env, cancel, on_event, |context| {
+    Context::run(env, cancel, on_event, |context| {
         let setup = Setup::new(request, false, context)?;
         let mut prepared = Prepared::new(&setup, Purpose::Check, context)?;
         prepared
@@ -53,7 +54,7 @@ pub fn launch(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Report> {
-    in_context(env, cancel, on_event, |context| {
+    Context::run(env, cancel, on_event, |context| {
         request.need_program()?;
         let setup = Setup::new(request, false, context)?;
         setup.need_slots()?;

@@ -8,7 +8,7 @@ use gpurig_slurm::fold_hosts;
 use crate::check::deep::{self, Bandwidths};
 use crate::check::{self, Comparison, tally};
 use crate::fabric::{Fabric, Network};
-use crate::hosts::{is_this_host, this_host};
+use crate::hosts::is_this_host;
 use crate::planning::Live;
 use crate::remote::{Remote, last_words};
 use crate::setup::Setup;
@@ -63,7 +63,8 @@ impl<'a> Prepared<'a> {
         let mut network = Network::named(request.interface().filter(|_| !setup.is_single_node));
         if looks.len() > 1 {
             let own = looks.iter().find(|look| is_this_host(&look.host)).cloned();
-            let own = own.map_or_else(|| Look::at(&this_host(), &[], &remote, context.cancel), Ok)?;
+            let own =
+                own.map_or_else(|| Look::at(&gpurig_host::host_name(), &[], &remote, context.cancel), Ok)?;
             network = Network::choose(request.interface(), &looks, &own, &mut findings);
         }
         findings.extend(check::hardware(setup, &looks, &mut comparison));
@@ -126,7 +127,7 @@ impl<'a> Prepared<'a> {
         context: &Context,
     ) -> Result<Vec<Finding>> {
         let (own_name, mut hosts): (_, Vec<_>) =
-            (this_host(), self.looks.iter().map(|look| &look.host).collect());
+            (gpurig_host::host_name(), self.looks.iter().map(|look| &look.host).collect());
         let is_outside =
             self.setup.cargo.paths().next().is_some() && !hosts.iter().any(|host| is_this_host(host));
         hosts.extend(is_outside.then_some(&own_name));

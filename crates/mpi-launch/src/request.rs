@@ -49,8 +49,8 @@ pub struct Request {
     pub timeout: Option<Duration>,
     /// The least average bus bandwidth that passes, in GB/s.
     pub min_busbw: Option<f64>,
-    /// How far under its peers a host may be, as a share between 0 and 1.
-    pub tolerance: f64,
+    /// How many percent under its peers a host may be. 25 by default.
+    pub tolerance_percent: f64,
 }
 
 /// How MPI's own messages travel between hosts. NCCL and RCCL choose for themselves.
@@ -103,7 +103,7 @@ impl Request {
             fan_out: const { NonZeroUsize::new(32).unwrap() },
             timeout: None,
             min_busbw: None,
-            tolerance: 0.25,
+            tolerance_percent: 25.0,
         }
     }
 
@@ -130,10 +130,16 @@ impl Request {
         if self.min_busbw.is_some_and(|least| !(least.is_finite() && least >= 0.0)) {
             return Err(Error::input("--min-busbw is no bandwidth", "give one in GB/s, such as 150"));
         }
-        if !(self.tolerance > 0.0 && self.tolerance < 1.0) {
+        if !(self.tolerance_percent > 0.0 && self.tolerance_percent < 100.0) {
             return Err(Error::input("--tolerance is not between 0 and 100%", "give one such as 25"));
         }
-        Ok(())
+        // A caller may have deserialised it.
+        self.profile.validate().map_err(|mistake| mistake.1)
+    }
+
+    /// The tolerance as a share between 0 and 1.
+    pub(crate) fn tolerance(&self) -> f64 {
+        self.tolerance_percent / 100.0
     }
 
     pub(crate) fn need_program(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gpurig_host::{Command, Context, Environment};
 
-use crate::hosts::{is_this_host, slots_here, this_host};
+use crate::hosts::{is_this_host, slots_here};
 use crate::launcher::{Family, Kind, Launcher};
 use crate::profile::Mode;
 use crate::sync::Cargo;
@@ -47,8 +47,10 @@ impl<'a> Setup<'a> {
         let is_single_node = named.is_none();
         let hosts = match (named, request.np) {
             (Some(hosts), _) => hosts,
-            (None, Some(np)) => vec![Host { name: this_host(), slots: np.get().min(MOST_LOCAL_RANKS) }],
-            (None, None) => vec![Host { name: this_host(), slots: slots_here(context)? }],
+            (None, Some(np)) => {
+                vec![Host { name: gpurig_host::host_name(), slots: np.get().min(MOST_LOCAL_RANKS) }]
+            }
+            (None, None) => vec![Host { name: gpurig_host::host_name(), slots: slots_here(context)? }],
         };
         let libraries = libraries(&command, context);
         let linked = Family::linked(&libraries);

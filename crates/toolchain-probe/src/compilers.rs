@@ -30,7 +30,7 @@ pub struct HostCompilers {
 /// The compilers of one build.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct Compilers {
+pub struct ChosenCompilers {
     /// For C.
     pub cc: PathBuf,
     /// For C++.
@@ -68,7 +68,7 @@ impl HostCompilers {
     }
 
     /// The best that torch's headers and, if it is given, the nvcc of `toolkit` accept.
-    pub fn choose(&self, toolkit: Option<&CudaToolkit>) -> Result<Compilers> {
+    pub fn choose(&self, toolkit: Option<&CudaToolkit>) -> Result<ChosenCompilers> {
         let toolkit = toolkit.filter(|_| !self.unchecked);
         if let Some(nvcc_host) = &self.nvcc_host {
             fit::compiler(nvcc_host, toolkit)?;
@@ -86,7 +86,7 @@ impl HostCompilers {
             let (c, cpp) = SIBLINGS.iter().find(|(_, cpp)| name.contains(cpp))?;
             Some(cxx.path.with_file_name(name.replacen(cpp, c, 1))).filter(|path| path.exists())
         };
-        Ok(Compilers {
+        Ok(ChosenCompilers {
             cc: self.cc.clone().or_else(beside_cxx).unwrap_or_else(|| cxx.path.clone()),
             cxx: cxx.clone(),
             nvcc_host: self.nvcc_host.clone().unwrap_or_else(|| cxx.clone()),

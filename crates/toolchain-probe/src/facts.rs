@@ -60,9 +60,13 @@ pub struct Facts {
     pub variables: BTreeMap<String, String>,
     /// What could not be learned, and why.
     pub problems: Vec<Finding>,
-    /// Whether these come from a file, so that their paths may be another machine's.
-    #[serde(skip)]
+    /// Whether these were deserialised, so that their paths may be another machine's.
+    #[serde(skip, default = "always")]
     pub(crate) is_saved: bool,
+}
+
+fn always() -> bool {
+    true
 }
 
 impl Facts {
@@ -81,7 +85,7 @@ impl Facts {
     pub fn gather_in(python: Option<&Path>, context: &Context) -> Result<Self> {
         let kept =
             settings::VARIABLES.iter().filter_map(|&name| Some((name.to_owned(), context.env.get(name)?)));
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = gpurig_host::host_name();
         let mut facts = Self { host, variables: kept.collect(), ..Self::default() };
         std::thread::scope(|scope| {
             let (nvidia, amd) =
@@ -120,7 +124,7 @@ impl Facts {
             return Err(refuse(&"it is not a report of toolchain-probe"));
         }
         // From the text again, so that an error has its line.
-        Ok(Self { is_saved: true, ..serde_json::from_str(&text).map_err(|cause| refuse(&cause))? })
+        serde_json::from_str(&text).map_err(|cause| refuse(&cause))
     }
 
     /// Takes Python, torch and JAX from `python` on this machine, or else from the active interpreter.
@@ -251,13 +255,23 @@ fn rank_toolkits(
     })
 }
 
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn facts_that_a_caller_deserialises_count_as_saved() {
+        assert!(serde_json::from_str::<Facts>("{}").unwrap().is_saved);
+    }
+}
+
 /// Parts of a report, as JSON.
 #[cfg(test)]
 pub(crate) mod sample {
     use serde_json::{Value, json};
 
     pub(crate) fn facts(parts: Value) -> super::Facts {
-        serde_json::from_value(parts).unwrap()
+        super::Facts { is_saved: false, ..serde_json::from_value(parts).unwrap() }
     }
 
     pub(crate) fn cuda(version: &str, origin: &str) -> Value {

@@ -41,7 +41,7 @@ use std::time::Duration;
 
 pub use arch::{Arch, ArchList};
 pub use compiler::{CompilerFamily, HostCompiler};
-pub use compilers::{Compilers, HostCompilers};
+pub use compilers::{ChosenCompilers, HostCompilers};
 pub use cuda::CudaToolkit;
 pub use doctor::doctor;
 pub use facts::Facts;

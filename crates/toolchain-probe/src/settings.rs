@@ -68,7 +68,7 @@ pub struct Overrides {
     /// In place of `NVTE_FRAMEWORK`. An empty list means none.
     pub frameworks: Option<Vec<Framework>>,
     /// In place of `NVTE_CUDA_ARCHS` or `NVTE_ROCM_ARCH`.
-    pub archs: Option<ArchList>,
+    pub arch: Option<ArchList>,
     /// In place of `NVTE_BUILD_MAX_JOBS` and `MAX_JOBS`. Zero means no limit.
     pub jobs: Option<usize>,
     /// In place of `NVTE_BUILD_DEBUG`.
@@ -102,7 +102,7 @@ impl Settings {
         for name in ["NVTE_BUILD_MAX_JOBS", "MAX_JOBS"] {
             jobs = jobs.map_or_else(|| number(&env, name), |jobs| Ok(Some(jobs)))?;
         }
-        let archs = match &overrides.archs {
+        let archs = match &overrides.arch {
             Some(list) => Some(list.resolve(&facts.gpus(platform))?),
             None => named_archs(facts, platform)?,
         };
@@ -299,7 +299,7 @@ mod tests {
         let overrides = Overrides {
             platform: Some(Platform::Cuda),
             frameworks: Some(vec![Framework::Jax]),
-            archs: "89".parse().ok(),
+            arch: "89".parse().ok(),
             jobs: Some(0),
             debug: Some(false),
         };

@@ -106,7 +106,7 @@ fn ask_cmake_for_pybind11(cmake: &Tool, context: &Context) -> Option<(PathBuf, S
         find_package(pybind11 9999 CONFIG QUIET PATHS /usr/local /usr)
         message(STATUS \"${pybind11_CONSIDERED_CONFIGS}\")
         message(STATUS \"${pybind11_CONSIDERED_VERSIONS}\")";
-    let script = tempfile::NamedTempFile::new().ok()?;
+    let script = tempfile::NamedTempFile::new_in(context.env.temp_dir()).ok()?;
     std::fs::write(&script, SCRIPT).ok()?;
     let multiarch = format!("-DCMAKE_LIBRARY_ARCHITECTURE={}-linux-gnu", std::env::consts::ARCH);
     let command = Command::new(&cmake.path, context.env).args([&multiarch, "-P"]).arg(script.path());

@@ -30,6 +30,14 @@ fn api(rustdoc_json: &str) -> Result<(), Box<dyn Error>> {
     let passed_over = ["schemars::", "Freeze", "Unpin", "UnwindSafe", "StructuralPartialEq", "impl !"];
     let mut lines: Vec<_> = items.map(ToString::to_string).collect();
     lines.retain(|line| !passed_over.iter().any(|word| line.contains(word)));
+    // Another crate's item is listed by the module that defines it, which may be private and may move.
+    let foreign = regex::Regex::new(r"\b(\w+)(?:::[a-z_0-9]+)+(::[A-Z])")?;
+    let own = std::path::Path::new(rustdoc_json).file_stem().unwrap_or_default();
+    let shorten = |path: &regex::Captures| match own == &path[1] {
+        true => path[0].to_owned(),
+        false => format!("{}{}", &path[1], &path[2]),
+    };
+    lines.iter_mut().for_each(|line| *line = foreign.replace_all(line, shorten).into_owned());
     lines.dedup();
     Ok(lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{line}"))?)
 }

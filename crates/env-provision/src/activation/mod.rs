@@ -14,7 +14,7 @@ pub(crate) use hooks::{Hooks, variables_in_order};
 use crate::record::Record;
 use crate::site::Site;
 use crate::spec::template::is_variable_name;
-use crate::{Spec, with_context, within};
+use crate::{Spec, within};
 
 /// The change from the caller's variables to those inside an environment.
 #[derive(Debug, Clone)]
@@ -25,7 +25,7 @@ pub struct Activation {
 
 /// Loads the spec's modules and enters its environment, which [`apply`](crate::apply) must have made.
 pub fn activate(spec: &Spec, env: &Environment, cancel: &CancelToken) -> Result<Activation> {
-    with_context(env, cancel, &drop, |context| {
+    Context::run(env, cancel, &drop::<gpurig_host::Event>, |context| {
         let site = Site::look(spec, context)?;
         let record = site.made(spec)?;
         let mut after =

@@ -10,7 +10,7 @@ use crate::plan::Situation;
 use crate::record::{Built, Record};
 use crate::site::Site;
 use crate::torch::{self, Target};
-use crate::{Action, Event, Options, Report, Spec, activation, digest, with_context, within};
+use crate::{Action, Event, Options, Report, Spec, activation, digest, within};
 
 /// A first import from a cluster's file system can take minutes.
 const DEADLINE: Duration = Duration::from_secs(1800);
@@ -23,7 +23,7 @@ pub fn check(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Report> {
-    with_context(env, cancel, on_event, |caller| {
+    Context::run(env, cancel, on_event, |caller| {
         let (began, site) = (Instant::now(), Site::look(spec, caller)?);
         let situation = Situation::look(spec, options, &site, caller)?;
         let mut report = Report::new(situation.plan()?);
@@ -78,7 +78,8 @@ pub(crate) fn run(
         torch.is_none_or(|torch| torch.cuda.or(torch.hip).is_some()) || spec.model.checks.gpu == Some(true);
     let gpu = target.gpu_expected.as_ref().filter(|_| is_for_gpu);
 
-    let results = tempfile::NamedTempFile::new().cannot("write in", &std::env::temp_dir())?;
+    let scratch = context.env.temp_dir();
+    let results = tempfile::NamedTempFile::new_in(&scratch).cannot("write in", &scratch)?;
     let job = serde_json::json!({
         "results": results.path(),
         "torch": has_torch || spec.model.checks.gpu == Some(true),

@@ -76,7 +76,13 @@ impl fmt::Display for Info {
         self.parts
             .iter()
             .try_for_each(|part| writeln!(f, "  {:<20}{:>10}", part.name, part.bytes.to_string()))?;
-        write!(f, "{} in all, of which {} objects take {}", self.bytes, self.objects, self.object_bytes)
+        write!(
+            f,
+            "{} in all, with {} in {}",
+            self.bytes,
+            self.object_bytes,
+            gpurig_host::text::counted(self.objects, "object")
+        )
     }
 }
 

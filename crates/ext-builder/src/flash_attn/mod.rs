@@ -21,7 +21,7 @@ use selection::Selection;
 pub use selection::{Dtype, Feature};
 use toolchain_probe::{Arch, Platform, Version};
 
-use crate::event::{OnEvent, in_context};
+use crate::event::OnEvent;
 use crate::pipeline::Pipeline;
 use crate::settings::{self, Targets};
 use crate::setup::{Survey, Target, Wants};
@@ -67,7 +67,7 @@ pub fn build(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Report> {
-    in_context(env, cancel, on_event, |context| build_in(request, None, context, on_event))
+    Context::run(env, cancel, on_event, |context| build_in(request, None, *context, on_event))
 }
 
 /// Whether `version` of the package `name` is one that this module builds.

@@ -22,7 +22,6 @@ use gpurig_host::{CancelToken, Context, Environment, Error, IoContext, Result, S
 use serde::{Deserialize, Serialize};
 use translate::Translation;
 
-use crate::event::in_context;
 use crate::setup::Target;
 use crate::source::{copy_tree, files_under};
 use crate::unit::{SOURCE_ENDINGS, text};
@@ -33,7 +32,7 @@ use crate::{Event, Options, names};
 const MARKER: &str = ".gpurig-hipify.json";
 
 /// What to translate.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Request {
     /// The folder of the sources. It is never changed.
@@ -59,7 +58,17 @@ pub struct Request {
 impl Request {
     /// The request to translate all of `dir` into `out`.
     pub fn new(dir: impl Into<PathBuf>, out: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into(), out: out.into(), ..Self::default() }
+        Self {
+            dir: dir.into(),
+            out: out.into(),
+            include: Vec::new(),
+            ignore: Vec::new(),
+            include_dirs: Vec::new(),
+            sources: Vec::new(),
+            custom_map: None,
+            python: None,
+            offline: false,
+        }
     }
 }
 
@@ -91,7 +100,7 @@ pub fn run(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Report> {
-    in_context(env, cancel, on_event, |context| run_in(request, &context))
+    Context::run(env, cancel, on_event, |context| run_in(request, context))
 }
 
 fn run_in(request: &Request, context: &Context) -> Result<Report> {

@@ -77,7 +77,7 @@ fn each_mistake_has_its_line_and_column() {
 #[test]
 fn a_feature_follows_its_flag_then_its_variable_then_its_default() {
     let (manifest, mut request, mut env) =
-        (parse(WHOLE).unwrap(), Request::default(), Environment::empty("/"));
+        (parse(WHOLE).unwrap(), Request::new("."), Environment::empty("/"));
     assert_eq!(manifest.features_on(&request, &env).unwrap().len(), 1);
     assert_eq!(manifest.features_on(&request, env.set("USE_NCCL", " 0\r")).unwrap().len(), 0);
     request.with.push("nccl".into());

@@ -9,7 +9,7 @@ use gpurig_host::{Context, Error, ErrorKind, Result};
 pub(crate) use target::Target;
 pub(crate) use toolchain::{Kit, Toolchain};
 use toolchain_probe::{
-    Arch, Compilers, CudaToolkit, Facts, HostCompilers, Platform, RocmToolkit, Version, doctor, fit,
+    Arch, ChosenCompilers, CudaToolkit, Facts, HostCompilers, Platform, RocmToolkit, Version, doctor, fit,
 };
 
 use crate::Options;
@@ -35,7 +35,7 @@ pub(crate) struct Survey {
     pub(crate) cuda_release: Option<Version>,
     pub(crate) cuda: Option<CudaToolkit>,
     pub(crate) rocm: Option<RocmToolkit>,
-    pub(crate) compilers: Compilers,
+    pub(crate) compilers: ChosenCompilers,
     candidates: HostCompilers,
 }
 

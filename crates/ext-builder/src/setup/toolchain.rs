@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpurig_host::{CancelToken, Command, Context, Environment, Error, ErrorKind, Result};
-use toolchain_probe::{Arch, Compilers, CudaToolkit, RocmToolkit};
+use toolchain_probe::{Arch, ChosenCompilers, CudaToolkit, RocmToolkit};
 
 use super::{Survey, Target, libraries};
 use crate::Options;
@@ -79,7 +79,7 @@ pub(crate) struct Toolchain {
     pub(crate) target: Target,
     pub(crate) kit: Kit,
     pub(crate) archs: Vec<Arch>,
-    pub(crate) compilers: Compilers,
+    pub(crate) compilers: ChosenCompilers,
     /// What the package's build and the compilers run in.
     pub(crate) env: Environment,
     /// A prefix of links to NCCL, RCCL and cuDNN, if the toolkit does not lead to the ones that were chosen.

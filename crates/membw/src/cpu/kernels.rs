@@ -28,7 +28,7 @@ pub(super) struct Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { instructions, fronts, prefetch, streaming } = self;
-        write!(f, "{instructions}, {fronts} {}", if *fronts == 1 { "front" } else { "fronts" })?;
+        write!(f, "{instructions}, {}", gpurig_host::text::counted(*fronts, "front"))?;
         f.write_str(if *prefetch { ", prefetch" } else { "" })?;
         f.write_str(if *streaming { ", streaming" } else { "" })
     }

@@ -37,10 +37,9 @@ impl Cpu {
         let info = DeviceInfo {
             index: 0,
             name: format!(
-                "{}, {} {}",
+                "{}, {}",
                 topology::model_name(),
-                cores.len(),
-                if cores.len() == 1 { "thread" } else { "threads" }
+                gpurig_host::text::counted(cores.len(), "thread")
             ),
             backend: Backend::Cpu,
             arch: std::env::consts::ARCH.into(),

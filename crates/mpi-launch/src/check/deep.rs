@@ -100,7 +100,7 @@ pub(crate) fn compare(
         .into_iter()
         .map(failed)
         .chain(differing)
-        .chain(slow(&measured, setup.request.tolerance))
+        .chain(slow(&measured, setup.request.tolerance()))
         .collect();
     Ok((measured, findings))
 }

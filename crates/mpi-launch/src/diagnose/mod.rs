@@ -12,7 +12,6 @@ use gpurig_slurm::fold_hosts;
 use search::{Conclusion, Pair, Score, Search};
 use serde::Serialize;
 
-use crate::event::in_context;
 use crate::prepare::{Prepared, Purpose};
 use crate::remote::in_parallel;
 use crate::run::run;
@@ -89,7 +88,7 @@ pub fn diagnose(
     cancel: &CancelToken,
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Diagnosis> {
-    in_context(env, cancel, on_event, |context| {
+    Context::run(env, cancel, on_event, |context| {
         request.need_program()?;
         let setup = Setup::new(request, false, context)?;
         if setup.hosts.len() < 2 || request.np.is_some() {
@@ -98,7 +97,7 @@ pub fn diagnose(
         }
         let prepared = Prepared::new(&setup, Purpose::Diagnosis, context)?;
         let names: Vec<_> = prepared.looks.iter().map(|look| &look.host).collect();
-        let (mut search, mut rounds) = (Search::new(names.len(), request.tolerance), Vec::new());
+        let (mut search, mut rounds) = (Search::new(names.len(), request.tolerance()), Vec::new());
         if !prepared.has_failed() {
             context.step(format!("{}: {}", setup.launcher, prepared.fabric));
             let longest = Mutex::new(None);

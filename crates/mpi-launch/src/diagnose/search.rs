@@ -203,7 +203,7 @@ mod tests {
     use super::*;
 
     fn search(nodes: usize, mut score: impl FnMut(Pair) -> Score) -> (Conclusion, usize) {
-        let mut search = Search::new(nodes, crate::Request::new(["x"]).tolerance);
+        let mut search = Search::new(nodes, crate::Request::new(["x"]).tolerance());
         while let round @ [_, ..] = &search.next_round()[..] {
             assert_eq!(round.iter().flatten().collect::<BTreeSet<_>>().len(), 2 * round.len());
             search.record(round.iter().map(|&pair| (pair, score(pair))));

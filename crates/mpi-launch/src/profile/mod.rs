@@ -67,7 +67,7 @@ impl Profile {
         Ok(profile)
     }
 
-    fn validate(&self) -> Checked {
+    pub(crate) fn validate(&self) -> Checked {
         let path = |path: &str| matching(path, r"/?[^/\pC]\PC*", "a path", "/opt/mpi");
         check_one("launcher", self.launcher.as_ref(), path)?;
         check_one("prefix", self.prefix.as_ref(), |path| {
@@ -137,6 +137,13 @@ mod tests {
             let error = parse(text).unwrap_err();
             assert!(format!("{error} {:?}", error.fix()).contains(cause), "{error}");
         }
+    }
+
+    #[test]
+    fn a_profile_that_a_caller_deserialises_is_checked_too() {
+        let mut request = crate::Request::new(["true"]);
+        request.profile = serde_json::from_str(r#"{"tcp-iface": "a b"}"#).unwrap();
+        assert!(request.validate().unwrap_err().to_string().contains("not an interface"));
     }
 
     proptest! {

@@ -162,7 +162,7 @@ fn several_tests_in_a_row_pass_only_if_each_ends_as_one_job() {
 fn the_json_file_gives_its_results_and_nothing_of_its_environment() {
     let measure = r#"{"time":36.8,"alg_bw":28.47,"bus_bw":42.71,"nwrong":0.0}"#;
     let text = format!(
-        r#"{{"version":1,"env":["TOKEN=secret"],"config":{{"nthreads":1,"ngpus":1}},"results":[{{"size":8,"count":2,"count":2,"type":"float",
+        r#"{{"version":1,"env":["TOKEN=secret"],"config":{{"nthreads":1,"ngpus":1}},"results":[{{"size":8,"count":2,"type":"float",
         "redop":"sum","out_of_place":{measure},"in_place":{measure}}}],"out_of_bounds":{{"count":0,"okay":"true"}},
         "average_bus_bandwidth":{{"bandwidth":42.71,"okay":"unchecked"}},"errors":[""]}}"#
     );

@@ -2,7 +2,7 @@
 
 use gpurig_host::shell;
 
-use crate::{Arch, Compilers, CudaToolkit, HostCompilers, Result, Version, fit};
+use crate::{Arch, ChosenCompilers, CudaToolkit, HostCompilers, Result, Version, fit};
 
 /// The toolkit and the compilers that build `archs` for a torch with the CUDA `torch_cuda`, if that is known.
 ///
@@ -15,7 +15,7 @@ pub fn choose(
     toolkits: &[CudaToolkit],
     compilers: &HostCompilers,
     archs: &[Arch],
-) -> Result<(Option<CudaToolkit>, Compilers)> {
+) -> Result<(Option<CudaToolkit>, ChosenCompilers)> {
     let Some(wanted) = torch_cuda else {
         return Ok((named.cloned(), compilers.choose(named)?));
     };

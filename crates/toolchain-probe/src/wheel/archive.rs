@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use gpurig_host::{ByteSize, fs};
@@ -45,11 +45,13 @@ pub(super) struct Archive {
     pub(super) preloads: bool,
     /// Whether its code makes one library's symbols visible to the next.
     pub(super) loads_globally: bool,
+    /// Where libraries are unpacked.
+    scratch: PathBuf,
 }
 
 impl Archive {
     /// Every member is read, so that every checksum is checked.
-    pub(super) fn read(wheel: &Path, cancel: &CancelToken) -> Result<Self> {
+    pub(super) fn read(wheel: &Path, scratch: PathBuf, cancel: &CancelToken) -> Result<Self> {
         let unreadable = |cause: &dyn std::fmt::Display| {
             Error::input(format!("cannot read {}: {cause}", wheel.display()), "name a .whl file")
         };
@@ -57,7 +59,7 @@ impl Archive {
         if !wheel.is_file() {
             return Err(unreadable(&"it is not a file"));
         }
-        let mut archive = Self::default();
+        let mut archive = Self { scratch, ..Self::default() };
         let outcome = archive.read_members(file, cancel);
         cancel.check()?;
         outcome.map(|()| archive).map_err(|cause| match cause.downcast::<Error>() {
@@ -155,11 +157,11 @@ impl Archive {
         let no_room = |cause: io::Error| {
             let error = Error::new(
                 ErrorKind::Io,
-                format!("cannot unpack {name} in {}: {cause}", std::env::temp_dir().display()),
+                format!("cannot unpack {name} in {}: {cause}", self.scratch.display()),
             );
             Box::new(error.with_fix("set TMPDIR to a folder with room for the wheel's libraries"))
         };
-        let mut unpacked = tempfile::tempfile().map_err(no_room)?;
+        let mut unpacked = tempfile::tempfile_in(&self.scratch).map_err(no_room)?;
         io::copy(&mut contents, &mut unpacked).map_err(|cause| match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => no_room(cause) as Damage,
             _ => cause.into(),
@@ -207,7 +209,7 @@ mod tests {
                 zip.write_all(&text).unwrap();
             }
             zip.finish().unwrap();
-            Archive::read(&wheel, &CancelToken::default()).is_ok()
+            Archive::read(&wheel, std::env::temp_dir(), &CancelToken::default()).is_ok()
         });
     }
 }

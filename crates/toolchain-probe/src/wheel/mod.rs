@@ -60,7 +60,7 @@ pub fn check_wheel(
     cancel: &CancelToken,
 ) -> crate::Result<WheelReport> {
     let wheel = env.absolute(wheel);
-    let archive = Archive::read(&wheel, cancel)?;
+    let archive = Archive::read(&wheel, env.temp_dir(), cancel)?;
     let mut findings = tags::check(&wheel, facts)?;
     findings.extend(tags::check_metadata(&archive, facts));
     // Whatever else is wrong with a wheel for another Python or processor follows from that.

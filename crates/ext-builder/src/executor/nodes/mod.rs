@@ -22,7 +22,6 @@ pub use serve::serve;
 use super::run::TICK;
 use super::{Executor, Room};
 use crate::Event;
-use crate::event::in_context;
 use crate::settings::Parallelism;
 
 /// A node may have to boot, or run a long prolog.
@@ -123,8 +122,8 @@ impl Nodes {
     pub(super) fn begin_batch<'a>(&'a mut self, executor: &'a Executor) -> Result<Batch<'a>> {
         if self.allocation.is_none() {
             let env = self.env.clone();
-            in_context(&env, executor.cancel, executor.on_event, |context| {
-                self.take(executor.memory, &context)
+            Context::run(&env, executor.cancel, executor.on_event, |context| {
+                self.take(executor.memory, context)
             })?;
         }
         let setting = Setting {
