@@ -105,13 +105,14 @@ def in_new_folder(job: Callable[..., Figures], *size: int) -> Figures:
 
 def main() -> None:
     print("| Job | A tenth of that size | That size |\n|---|---|---|")
+    # First, while this process is small: a child's peak memory starts at its parent's.
+    for what, figures in in_new_folder(refusals).items():
+        print(f"| {what}: refuse | | {figures} |")
     jobs = [(units, 1000, "units"), (hosts, 10_000, "hosts"), (megabytes, 1000, "MB of log")]
     for job, size, what in [*jobs, (entries, 100_000, "cached objects")]:
         usual, large = in_new_folder(job, size // 10), in_new_folder(job, size)
         for step in usual:
             print(f"| {size:,} {what}: {step} | {usual[step]} | {large[step]} |", flush=True)
-    for what, figures in in_new_folder(refusals).items():
-        print(f"| {what}: refuse | | {figures} |")
 
 
 main()
