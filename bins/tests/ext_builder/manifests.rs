@@ -86,10 +86,10 @@ fn the_core_alone_builds_with_a_private_cmake_and_replaces_what_conflicts() {
         .env("NVTE_CUDA_ARCHS", "80;89")
         .env("SAXPY_FMA", "0"));
     assert_eq!((built.units(), built.targets().as_str()), ((2, 0), r#"["sm_80","sm_89"]"#));
-    assert!(
-        built.stderr.contains("saxpy-torch was removed")
-            && built.stderr.contains("Installing cmake==3.31.6 in the cache")
-    );
+    // The list goes on with ninja on a machine that has none.
+    for said in ["saxpy-torch was removed", "Installing cmake==3.31.6"] {
+        assert!(built.stderr.contains(said), "{}", built.stderr);
+    }
     assert_eq!(scratch.shell("env/bin/python -c 'import saxpy; print(saxpy.describe())'"), "unfused debug\n");
     assert_eq!(scratch.shell(&format!("ls {}", site.trim())), "saxpy\nsaxpy-0.3.0.dist-info\n");
 }
