@@ -9,7 +9,11 @@ use gpurig_host::shell;
 
 use crate::unit::{Compiler, Unit};
 
-/// `dir` is the file's folder, where its commands run. `None` if the file holds anything but compiles.
+/// Linux's limit on one argument, so the longest command that ninja can hand to `sh -c`.
+const MAX_VALUE_BYTES: usize = 128 << 10;
+
+/// `dir` is the file's folder, where its commands run. `None` if the file holds anything but compiles, or a
+/// value too long for one.
 pub(super) fn units(text: &str, dir: &Path) -> Option<Vec<Unit>> {
     let (mut variables, mut commands) = (HashMap::new(), HashMap::new());
     let (mut units, mut open_rule) = (Vec::new(), None);
@@ -26,7 +30,7 @@ pub(super) fn units(text: &str, dir: &Path) -> Option<Vec<Unit>> {
             units.push(unit(statement, &commands, &mut variables, dir)?);
         } else if open_rule.is_none() {
             let (name, value) = line.split_once('=')?;
-            let (name, value) = (name.trim(), expand(value.trim(), &variables));
+            let (name, value) = (name.trim(), expand(value.trim(), &variables)?);
             // torch quotes its flags, but not the path of a compiler.
             let is_program = ["cxx", "nvcc"].contains(&name) && Path::new(&value).is_file();
             variables.insert(name, if is_program { shell::join([value]) } else { value });
@@ -44,8 +48,8 @@ fn unit(
     // A NUL stands for an escaped space while the line is split.
     let statement = statement.replace("$ ", "\0");
     let [output, rule, source] = statement.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-    let path = |word: &str| dir.join(expand(&word.replace('\0', " "), variables));
-    let (output, source) = (path(output.strip_suffix(':')?), path(source));
+    let path = |word: &str| Some(dir.join(expand(&word.replace('\0', " "), variables)?));
+    let (output, source) = (path(output.strip_suffix(':')?)?, path(source)?);
     let compiler = match rule {
         "compile" => Compiler::Host,
         "cuda_compile" if variables.get("nvcc").is_some_and(|path| path.contains("hipcc")) => Compiler::Hipcc,
@@ -53,12 +57,12 @@ fn unit(
         _ => return None,
     };
     variables.extend([("in", shell::join([&source])), ("out", shell::join([&output]))]);
-    let words = shlex::split(&expand(commands.get(rule)?, variables))?;
+    let words = shlex::split(&expand(commands.get(rule)?, variables)?)?;
     let (program, args) = words.split_first()?;
     Some(Unit::new(compiler, program.into(), args, source, output, dir))
 }
 
-fn expand(text: &str, variables: &HashMap<&str, String>) -> String {
+fn expand(text: &str, variables: &HashMap<&str, String>) -> Option<String> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once('$') {
         expanded.push_str(before);
@@ -73,9 +77,13 @@ fn expand(text: &str, variables: &HashMap<&str, String>) -> String {
             "" => expanded.extend(chars.next()),
             _ => expanded.push_str(variables.get(name).map_or("", String::as_str)),
         }
+        // A variable that names itself twice doubles with each line.
+        if expanded.len() > MAX_VALUE_BYTES {
+            return None;
+        }
         rest = chars.as_str();
     }
-    expanded + rest
+    Some(expanded + rest)
 }
 
 #[cfg(test)]
@@ -111,6 +119,15 @@ mod tests {
     fn a_file_with_other_steps_is_left_to_ninja() {
         for statement in ["build d.o: cuda_devlink a.o", "build x: cuda_compile a b", "include rules.ninja"] {
             assert!(units(&(file("", "a.cu") + statement), Path::new("/b")).is_none(), "{statement}");
+        }
+    }
+
+    #[test]
+    fn a_value_that_keeps_doubling_is_refused() {
+        let doubled = |times| format!("x = a\n{}{}", "x = $x$x\n".repeat(times), file("$x", "a.cu"));
+        assert_eq!(units(&doubled(16), Path::new("/b")).unwrap()[0].flags, ["a".repeat(1 << 16)]);
+        for times in [18, 64] {
+            assert!(units(&doubled(times), Path::new("/b")).is_none(), "{times}");
         }
     }
 
