@@ -30,7 +30,8 @@ pub fn free_memory(env: &Environment, held: ByteSize) -> FreeMemory {
 }
 
 fn free_memory_under(root: &Path, env: &Environment, held: ByteSize) -> FreeMemory {
-    let ram = field(&root.join("proc/meminfo"), "MemAvailable:").map(|kib| ByteSize(kib * 1024));
+    let ram =
+        field(&root.join("proc/meminfo"), "MemAvailable:").map(|kib| ByteSize(kib.saturating_mul(1024)));
     let cgroup = memory_cgroups(root).iter().filter_map(|dir| cgroup_room(dir)).min();
     let slurm = slurm_memory(env).map(|total| total - held);
     [(ram, "available RAM"), (cgroup, "the cgroup's limit"), (slurm, "the Slurm allocation")]
@@ -85,10 +86,10 @@ fn cgroup_room(dir: &Path) -> Option<ByteSize> {
     let used = number("memory.current").or_else(|| number("memory.usage_in_bytes")).unwrap_or(0);
     let stat = |name: &str| {
         let path = dir.join("memory.stat");
-        field(&path, &format!("total_{name}")).or_else(|| field(&path, name)).unwrap_or(0)
+        ByteSize(field(&path, &format!("total_{name}")).or_else(|| field(&path, name)).unwrap_or(0))
     };
     let reclaimable = stat("inactive_file") + stat("active_file") + stat("slab_reclaimable");
-    Some(ByteSize(limit) - (ByteSize(used) - ByteSize(reclaimable)))
+    Some(ByteSize(limit) - (ByteSize(used) - reclaimable))
 }
 
 fn field(path: &Path, name: &str) -> Option<u64> {
@@ -154,6 +155,19 @@ mod tests {
         assert_eq!(free(&[BIG_HOST], &env), (15, "the Slurm allocation"));
         assert_eq!(free(&[BIG_HOST], env.set("SLURM_MEM_PER_NODE", "163840")), (159, "the Slurm allocation"));
         assert_eq!(cores(env.set("SLURM_CPUS_ON_NODE", "1")).get(), 1);
+    }
+
+    #[test]
+    fn huge_figures_do_not_wrap() {
+        let files = [
+            ("proc/meminfo", &*format!("MemAvailable: {} kB\n", 1u64 << 54)),
+            ("proc/self/cgroup", "0::/\n"),
+            ("proc/self/mountinfo", "30 20 0:26 / /cg rw - cgroup2 cgroup2 rw\n"),
+            ("cg/memory.max", &(8 * GIB).to_string()),
+            ("cg/memory.current", &GIB.to_string()),
+            ("cg/memory.stat", &format!("inactive_file {0}\nactive_file {0}\n", 1u64 << 63)),
+        ];
+        assert_eq!(free(&files, &Environment::empty("/")), (8, "the cgroup's limit"));
     }
 
     #[test]
