@@ -76,7 +76,9 @@ impl Cluster {
 
     /// `command` as it would run on the host `n{host}`.
     pub(crate) fn on(&self, host: usize, command: &Command) -> Command {
-        let mut entered = Command::new("nsenter");
+        // Tests that were started under `nohup` would pass an ignored HUP on, and our tools respect that.
+        let mut entered = Command::new("env");
+        entered.args(["--default-signal=HUP", "nsenter"]);
         entered.args([
             "--net",
             "--mount",
