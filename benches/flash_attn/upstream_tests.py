@@ -16,6 +16,7 @@ import random
 import runpy
 import sys
 import traceback
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -33,6 +34,7 @@ def installed_selection() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     for flag, default in [("--head-dims", ",".join(map(str, SIZES))), ("--dtypes", "fp16,bf16"), ("--without", "")]:
         parser.add_argument(flag, default=default, type=lambda text: text.split(","))
+    parser.add_argument("--inference", action="store_true")
     return parser.parse_args((facts.get("selection") or "").split())
 
 
@@ -45,7 +47,8 @@ def is_built(name: str, value: Any, selection: argparse.Namespace) -> bool:
     return not (value and FEATURE_PARAMETERS.get(name) in selection.without)
 
 
-def cases_of(test: Any, selection: argparse.Namespace) -> list[dict[str, Any]]:
+def cases_of(test: Any, selection: argparse.Namespace) -> Iterator[tuple[dict[str, Any], ...]]:
+    """Each case's arguments are left in parts, since joining them all takes longer than running a sample."""
     axes = []
     for mark in test.pytestmark:
         names, rows = [name.strip() for name in mark.args[0].split(",")], mark.args[1]
@@ -54,10 +57,11 @@ def cases_of(test: Any, selection: argparse.Namespace) -> list[dict[str, Any]]:
             rows = list(DTYPES.values())
         choices = [dict(zip(names, row if len(names) > 1 else [row])) for row in rows]
         axes.append([choice for choice in choices if all(is_built(*item, selection) for item in choice.items())])
-    return [dict(collections.ChainMap(*choices)) for choices in itertools.product(*axes)]
+    return itertools.product(*axes)
 
 
-def outcome(test: Any, case: dict[str, Any]) -> str:
+def outcome(test: Any, parts: tuple[dict[str, Any], ...]) -> str:
+    case = dict(collections.ChainMap(*parts))
     try:
         with redirect_stdout(None):
             test(**case)
@@ -78,6 +82,9 @@ def main() -> None:
     selection = installed_selection()
     tests = {name: test for name, test in runpy.run_path(options.tests).items() if name.startswith("test_")}
     kv_cache = tests.pop(KV_CACHE_TEST)
+    if selection.inference:
+        print("Only the KV-cache test runs: the others need the backward pass.")
+        tests.clear()
     failures = 0
     for label, group, limit in [("cases", tests.values(), options.sample), ("kv-cache", [kv_cache], options.kv_cache)]:
         cases = [(test, case) for test in group for case in cases_of(test, selection)]
