@@ -50,3 +50,16 @@ fn an_edit_a_damaged_wheel_or_the_flag_links_again() {
     scratch.edit("source/csrc/offset.h", "0", "1");
     assert!(!is_reused(&[]));
 }
+
+#[test]
+#[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
+fn a_build_that_compiles_nothing_keeps_the_earlier_chart() {
+    let scratch = Scratch::of_manifest();
+    let build = |args: &[&str]| run(scratch.build("source", &["--timings"]).args(args)).succeeded();
+    let chart = build(&[]).chart();
+    assert!(chart.contains("sample: 2 compiles"));
+    let again = build(&[]);
+    assert!(again.stderr.contains("the chart is that of an earlier build"), "{}", again.stderr);
+    assert_eq!(again.chart(), chart);
+    assert!(build(&["--out", "other"]).chart().contains("sample: 0 compiles"));
+}

@@ -192,6 +192,11 @@ impl Pipeline<'_> {
             return Ok(());
         }
         let chart = report.timings.insert(self.out.join(format!("{}-timings.svg", report.plan.package)));
+        // An empty chart is no reason to lose one that may have taken an hour to make.
+        if timeline.spans.is_empty() && chart.is_file() {
+            self.premises.context.notice("nothing was compiled, so the chart is that of an earlier build");
+            return Ok(());
+        }
         fs::write(chart, timeline.chart(&report.plan.package, self.began)?)
     }
 
