@@ -138,10 +138,10 @@ def scaled(bench: Bench, what: str, *selection: str) -> Rows:
     cores, build = sorted(os.sched_getaffinity(0)), bench.flash_attn(*selection, "--timings")
     with ThreadPoolExecutor() as pool:
         reference = pool.submit(run, baseline(bench.upstream(), [REFERENCE_UNIT]), cores)
-        mine, unit = run(build, cores), reference.result().wall
-    yield row(
-        f"{what}, beside upstream's complete build scaled from {unit:.0f} s", unit * COMPLETE_BUILD_IN_UNITS, mine.wall
-    )
+        # The unit's wall time would flatter us, since it waits for a core whenever the build fills them all.
+        mine, unit = run(build, cores), reference.result().cpu
+    title = f"{what} on {len(cores)} cores, beside upstream's complete build on 16, scaled from {unit:.0f} s"
+    yield row(title, unit * COMPLETE_BUILD_IN_UNITS, mine.wall)
     yield f"| Its CPU time and peak memory | | {mine.cpu:,.0f} s, {mine.report()['peak_memory'] / 2**30:.1f} GiB | |"
     yield from beside_import(bench, build)
 
