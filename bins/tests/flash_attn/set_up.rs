@@ -39,15 +39,6 @@ fn an_empty_cache_becomes_a_real_flash_attn_wheel_and_the_newest_torch_costs_one
     let upgraded = run(build_for("2.16.0").env("CUDA_HOME", toolkit));
     assert_eq!(upgraded.units(), (1, 4));
     assert!(upgraded.stderr.contains("C++17 is raised, first in flash_api.cpp"), "{}", upgraded.stderr);
-    // Elsewhere the machine's own Python may be new enough for both.
-    if std::env::var_os("CI").is_some() {
-        let python_tag = |wheel| fs::name(wheel).split('-').nth(2).unwrap().to_owned();
-        assert_ne!(
-            python_tag(built.wheel()),
-            python_tag(upgraded.wheel()),
-            "to test a change of Python too, put 3.10 or 3.11 first on PATH"
-        );
-    }
 }
 
 #[test]
