@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Parser};
+use ext_builder::settings::Settings;
 use ext_builder::{Environment, Error, Options, Request, Result, flash_attn};
 
 use crate::repeated::only;
@@ -118,6 +119,13 @@ pub(super) struct BuildArgs {
     /// A folder or page of prebuilt wheels; one is used if it is proved to work here and lacks no kernel
     #[arg(long, short, value_name = "PLACE")]
     find_links: Vec<String>,
+    /// A second cache that a team shares: a folder, s3://, gs://, an HTTP(S) address, or none [default:
+    /// GPURIG_SHARED_CACHE, else shared-cache in [tool.gpurig]]
+    #[arg(long, value_name = "LOCATION")]
+    shared_cache: Option<String>,
+    /// Also send the objects to the shared cache
+    #[arg(long)]
+    push: bool,
     /// Say why each unit is compiled
     #[arg(long)]
     explain: bool,
@@ -139,14 +147,14 @@ pub(super) struct BuildArgs {
 }
 
 impl FlashAttnArgs {
-    pub(super) fn into_request(self) -> Result<flash_attn::Request> {
+    pub(super) fn into_request(self, env: &Environment) -> Result<flash_attn::Request> {
         let head_dim = |word: &str| {
             word.parse().map_err(|_| {
                 Error::input(format!("`{word}` is not a head dim"), "write a list such as 64,128")
             })
         };
         let mut request = flash_attn::Request::default();
-        request.options = self.build.into_options()?;
+        request.options = self.build.into_options(env)?;
         request.version = self.version;
         request.source = self.source;
         request.for_models = self.for_model;
@@ -163,7 +171,7 @@ impl SourceArgs {
     pub(super) fn into_request(self, env: &Environment) -> Result<Request> {
         let words = |flag, lists| items(flag, lists, |word| Ok(word.to_owned()));
         let mut request = Request::new(self.source);
-        request.options = self.build.into_options()?;
+        request.options = self.build.into_options(env)?;
         if let Some(count) = self.parallel {
             request.options.jobs = NonZeroUsize::new(count).or(Some(gpurig_host::limits::cores(env)));
         }
@@ -179,7 +187,7 @@ impl SourceArgs {
 }
 
 impl BuildArgs {
-    fn into_options(self) -> Result<Options> {
+    fn into_options(self, env: &Environment) -> Result<Options> {
         let mut options = Options::default();
         options.python = self.python;
         options.torch = self.torch;
@@ -190,6 +198,8 @@ impl BuildArgs {
         options.memory = value("--memory", self.memory)?;
         options.slurm = self.slurm.options()?;
         options.find_links = self.find_links;
+        (options.shared_cache, options.push) = (self.shared_cache, self.push);
+        Settings::read_sharing(env.dir(), env, &mut options)?;
         options.explain = self.explain;
         options.ptx_once = self.ptx_once;
         options.timings = self.timings;

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 
 use args::{FlashAttnArgs, SourceArgs};
 use clap::{Parser, Subcommand};
+use ext_builder::cache::SharedUse;
 use ext_builder::{CancelToken, Environment, ErrorKind, Event, Report, Result, UnitCounts, flash_attn};
 use gpurig_host::text::{clock, counted};
 
@@ -62,7 +63,7 @@ pub fn flash_attn_main(args: Vec<OsString>) -> ExitCode {
 
 fn build_flash_attn((args, json): (FlashAttnArgs, bool)) -> ExitCode {
     build(json, args.build.dry_run, |env, cancel, on_event| {
-        flash_attn::build(&args.into_request()?, env, cancel, on_event)
+        flash_attn::build(&args.into_request(env)?, env, cancel, on_event)
     })
 }
 
@@ -99,6 +100,14 @@ pub(crate) fn tell_outcome(report: &Report) {
             None if report.reused => format!("{total}, and the finished wheel from the cache"),
             None => format!("{total}, {compiled} compiled and {cached} from the cache"),
         };
+        if let Some(SharedUse { fetched, pushed, received, sent, .. }) =
+            report.shared_cache.as_ref().filter(|shared| shared.fetched + shared.pushed > 0)
+        {
+            let fetched = counted(*fetched, "object");
+            shell::tell(format_args!(
+                "Shared cache: {fetched} fetched ({received}), {pushed} pushed ({sent})"
+            ));
+        }
         shell::tell(format_args!("Done in {wall} ({cpu} of CPU): {origin}"));
     }
 }

@@ -35,6 +35,15 @@ variables! {
         NVTE_USE_ROCM => "1 builds for ROCm, whatever else is installed";
         UV_DOWNLOAD_URL => "A mirror of uv's own releases";
     }
+    "The shared cache" {
+        GPURIG_SHARED_CACHE => "Its location, as `--shared-cache`. It beats `[tool.gpurig]` and the spec.";
+        GPURIG_PUSH => "1 sends objects to it, as `--push` does. It beats those too.";
+        AWS_ENDPOINT_URL, AWS_REGION => "The server and the region of an `s3://` location";
+        AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN => "The keys for it";
+        AWS_PROFILE, AWS_SHARED_CREDENTIALS_FILE, AWS_CONFIG_FILE => "The profile that gives those otherwise, and its files";
+        AWS_SKIP_SIGNATURE, AWS_EC2_METADATA_DISABLED, GOOGLE_SKIP_SIGNATURE => "`true` reads a public bucket without asking a cloud's metadata address for keys";
+        GOOGLE_APPLICATION_CREDENTIALS => "The file with the key for a `gs://` location";
+    }
     "Building flash-attn" {
         FLASH_ATTN_VERSION => "The release to build";
         FLASH_ATTN_CUDA_ARCHS => "The GPU targets, before `TORCH_CUDA_ARCH_LIST`";

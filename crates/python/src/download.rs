@@ -8,14 +8,12 @@ use std::time::{Duration, Instant};
 use gpurig_host::{ByteSize, CancelToken, Environment, Error, ErrorKind, Result};
 use sha2::{Digest, Sha256};
 use ureq::config::RedirectAuthHeaders;
-use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 use url::Url;
 
-use crate::certificates;
 use crate::index::IndexSettings;
+use crate::web::{STALL_LIMIT, agent_settings};
 
 const SIZE_LIMIT: ByteSize = ByteSize::mib(1024);
-const STALL_LIMIT: Duration = Duration::from_secs(180);
 /// uv's default.
 const RETRIES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -114,7 +112,7 @@ fn attempt(
     cancel: &CancelToken,
 ) -> Result<Result<Vec<u8>, Refusal>> {
     let (sender, chunks) = mpsc::channel();
-    let (source, agent) = (url.clone(), agent(url, env));
+    let (source, agent) = (url.clone(), agent_settings(url, env).build().new_agent());
     std::thread::spawn(move || {
         let transfer = || -> Result<(), Refusal> {
             let mut body = open(&source, &agent, login)?;
@@ -167,53 +165,6 @@ fn open(url: &Url, agent: &ureq::Agent, login: Option<Login>) -> Result<Box<dyn 
         return Err(Refusal { cause, retry_after: seconds.map(Duration::from_secs) });
     }
     Ok(Box::new(response.into_body().into_reader()))
-}
-
-fn certificates_in(pem: &[u8]) -> Vec<Certificate<'static>> {
-    let certificates = ureq::tls::parse_pem(pem).filter_map(|item| match item {
-        Ok(PemItem::Certificate(certificate)) => Some(certificate),
-        _ => None,
-    });
-    certificates.collect()
-}
-
-fn agent(url: &Url, env: &Environment) -> ureq::Agent {
-    let roots =
-        certificates::bundle(env).map_or(RootCerts::PlatformVerifier, |pem| certificates_in(&pem).into());
-    let identity = env.path("SSL_CLIENT_CERT").and_then(|path| {
-        let pem = std::fs::read(path).ok()?;
-        Some(ClientCert::new_with_certs(&certificates_in(&pem), PrivateKey::from_pem(&pem).ok()?))
-    });
-    let listed = |names: &[&str], matches: &dyn Fn(&str, &str) -> bool| {
-        let list = names.iter().find_map(|name| env.get(name)).unwrap_or_default();
-        list.split([' ', ','])
-            .any(|entry| !entry.is_empty() && matches(url.host_str().unwrap_or_default(), entry))
-    };
-    let trusted = listed(&["UV_INSECURE_HOST"], &|host, entry| {
-        let entry = entry.trim_start_matches("https://").trim_end_matches('/');
-        [host, "*", &format!("{host}:{}", url.port_or_known_default().unwrap_or_default())].contains(&entry)
-    });
-    let direct = listed(&["no_proxy", "NO_PROXY"], &|host, entry| {
-        entry == "*" || format!(".{host}").ends_with(&format!(".{}", entry.trim_start_matches('.')))
-    });
-    let by_scheme = format!("{}_proxy", url.scheme());
-    let proxy = [&by_scheme, &by_scheme.to_uppercase(), "all_proxy", "ALL_PROXY"]
-        .iter()
-        .find_map(|name| env.get(name));
-    ureq::Agent::config_builder()
-        .tls_config(
-            TlsConfig::builder()
-                .root_certs(roots)
-                .client_cert(identity)
-                .disable_verification(trusted)
-                .build(),
-        )
-        .proxy(proxy.filter(|_| !direct).and_then(|address| ureq::Proxy::new(&address).ok()))
-        .http_status_as_error(false)
-        .timeout_connect(Some(Duration::from_secs(30)))
-        .timeout_recv_response(Some(STALL_LIMIT))
-        .build()
-        .into()
 }
 
 #[cfg(test)]

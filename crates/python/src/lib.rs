@@ -21,6 +21,7 @@ mod unpack;
 mod unpacked;
 mod uv;
 mod uv_download;
+pub mod web;
 
 use std::time::Duration;
 

@@ -335,6 +335,11 @@ fn build_options(place: &BuildSite, env: &Environment) -> Result<ext_builder::Op
         .iter()
         .map(|text| Template::parse(text.expose())?.expand(env))
         .collect::<Result<_>>()?;
+    // The project's settings hold the variables, which beat the spec.
+    let written = keys.shared_cache.as_ref().filter(|_| env.get(vars::GPURIG_SHARED_CACHE).is_none());
+    let written = written.map(|text| Template::parse(text.expose())?.expand(env)).transpose()?;
+    options.shared_cache = written.or(of_project.shared_cache);
+    options.push = keys.push.filter(|_| env.get(vars::GPURIG_PUSH).is_none()).unwrap_or(of_project.push);
     (options.python, options.out) = (Some(place.prefix.into()), Some(place.out.into()));
     (options.install, options.fetch_only) = (!place.fetch_only, place.fetch_only);
     (options.offline, options.slurm) = (given.offline, given.slurm.clone());

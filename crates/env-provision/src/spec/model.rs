@@ -174,6 +174,8 @@ pub(crate) struct Build {
     pub(crate) jobs: Option<NonZeroUsize>,
     pub(crate) memory: Option<String>,
     pub(crate) find_links: Vec<Address>,
+    pub(crate) shared_cache: Option<Address>,
+    pub(crate) push: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

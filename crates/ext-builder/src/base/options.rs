@@ -37,6 +37,11 @@ pub struct Options {
     pub slurm: Option<Slurm>,
     /// Folders or pages of prebuilt wheels. One is used if it is proved to work here and lacks nothing that was asked for.
     pub find_links: Vec<String>,
+    /// A second cache behind the local one: a folder, `s3://BUCKET/PREFIX`, `gs://BUCKET/PREFIX`, an HTTP(S) address or
+    /// `none`. The default is `GPURIG_SHARED_CACHE`. Whoever can write there can put code in the wheel.
+    pub shared_cache: Option<String>,
+    /// Send the build's objects to the shared cache, as `GPURIG_PUSH=1` does.
+    pub push: bool,
     /// Say why each unit is compiled.
     pub explain: bool,
     /// Write a chart of the units over time beside the wheel.
@@ -53,7 +58,7 @@ pub struct Options {
     pub dry_run: bool,
 }
 
-/// An address in `find_links` may hold a password.
+/// An address may hold a password.
 impl std::fmt::Debug for Options {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let find_links: Vec<_> = self.find_links.iter().map(Address::new).collect();

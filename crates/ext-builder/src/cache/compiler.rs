@@ -3,55 +3,20 @@
 //! Asking the driver (`nvcc --dryrun`, `g++ -v`) covers at once what flags alone hide: cicc, ptxas and cc1plus,
 //! wrapper scripts, `NVCC_APPEND_FLAGS`, `CPATH`, `nvcc.profile` and `-march=native`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpurig_host::{CancelToken, Command, Environment, IoContext, fs, vars};
 
-use super::key::{KeyHasher, Uncacheable};
+use super::key::{KeyHasher, Uncacheable, short};
 use super::roots::Roots;
+use super::untracked::refuse_untracked;
 use crate::base::unit::{Compiler, THREAD_OPTIONS, Unit, text, without_options};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 const FLAG_VARIABLES: [&str; 2] = [vars::NVCC_APPEND_FLAGS, vars::NVCC_PREPEND_FLAGS];
-
-/// Options that read a file which no depfile lists, or write one beside the object.
-const UNTRACKED_FILES: [&str; 32] = [
-    "@",
-    "--coverage",
-    "--keep",
-    "--options-file",
-    "--save-temps",
-    "--specs",
-    "-fauto-profile",
-    "-fbranch-probabilities",
-    "-fembed-offload-object",
-    "-fmemory-profile-use",
-    "-fmodule",
-    "-fpass-plugin",
-    "-fplugin",
-    "-fprofile-",
-    "-frandomize-layout-seed-file",
-    "-fsanitize-blacklist",
-    "-fsanitize-coverage-allowlist",
-    "-fsanitize-coverage-ignorelist",
-    "-fsanitize-ignorelist",
-    "-ftest-coverage",
-    "-fthinlto-index",
-    "-fxray-always-instrument",
-    "-fxray-attr-list",
-    "-fxray-never-instrument",
-    "-gsplit-dwarf",
-    "-include-pch",
-    "-ivfsoverlay",
-    "-keep",
-    "-optf",
-    "-save-temps",
-    "-specs",
-    "-wrapper",
-];
 
 pub(super) struct Identity {
     pub(super) hash: String,
@@ -59,8 +24,21 @@ pub(super) struct Identity {
     pub(super) flags: Vec<String>,
     /// Where `#include` looks, in order.
     pub(super) search_dirs: Vec<PathBuf>,
+    /// How many of the first of those serve only names in quotes.
+    pub(super) quote_dirs: usize,
     /// What `-include` and `-imacros` name.
     pub(super) forced_includes: Vec<String>,
+    pub(super) tools: Tools,
+}
+
+/// Enough of a compiler to tell a user how it differs from another. No hit depends on it.
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(super) struct Tools {
+    /// The host compiler's own words, such as `gcc version 12.2.0`.
+    pub(super) version: String,
+    /// Each program's name, with the start of its hash.
+    pub(super) programs: BTreeMap<String, String>,
+    pub(super) search_dirs: Vec<String>,
 }
 
 /// Asks compilers about themselves, hashing each program once.
@@ -74,6 +52,8 @@ pub(super) struct Inspector<'a> {
     pub(super) absent_dirs: Vec<PathBuf>,
     /// What has been learnt of the command at hand.
     key: KeyHasher,
+    tools: Tools,
+    quote_dirs: usize,
 }
 
 /// A command to ask about, with an empty file in place of its source.
@@ -112,14 +92,14 @@ pub(crate) fn tools_key(
 
 impl<'a> Inspector<'a> {
     pub(super) fn new(roots: &'a Roots, cancel: &'a CancelToken, scratch: &Path) -> Self {
-        let (programs, absent_dirs, key) = Default::default();
-        Self { roots, cancel, scratch: scratch.into(), programs, absent_dirs, key }
+        let (programs, absent_dirs, key, tools, quote_dirs) = Default::default();
+        Self { roots, cancel, scratch: scratch.into(), programs, absent_dirs, key, tools, quote_dirs }
     }
 
     pub(super) fn identify(&mut self, unit: &Unit, env: &Environment) -> Result<Identity, Uncacheable> {
         let mut env = unit.env(env);
         env.set("LC_ALL", "C");
-        self.key = KeyHasher::default();
+        (self.key, self.tools) = Default::default();
         let mut portable_flags = Vec::new();
         let flags = match unit.compiler {
             Compiler::Nvcc => without_options(&unit.flags, &THREAD_OPTIONS),
@@ -148,7 +128,10 @@ impl<'a> Inspector<'a> {
         };
         let forced =
             preprocessor_flags.windows(2).filter(|pair| ["-include", "-imacros"].contains(&pair[0].as_str()));
+        self.tools.search_dirs = search_dirs.iter().map(|dir| self.roots.hide(&text(dir))).collect();
         Ok(Identity {
+            quote_dirs: self.quote_dirs,
+            tools: self.tools.clone(),
             hash: self.key.finish(),
             flags: portable_flags,
             search_dirs,
@@ -307,6 +290,9 @@ impl<'a> Inspector<'a> {
                 self.key.field(self.roots.hide(&kept));
             } else if line.contains(" version ") || line.starts_with("Target:") {
                 self.key.field(line);
+                if line.contains(" version ") && self.tools.version.is_empty() {
+                    self.tools.version = line.trim().into();
+                }
             } else if let Some(dir) = line.strip_prefix("ignoring nonexistent directory ") {
                 self.absent_dirs.push(env.absolute(dir.trim_matches('"')));
             } else if line.starts_with("Reading specs from") {
@@ -320,6 +306,8 @@ impl<'a> Inspector<'a> {
             Some(gcc) => real(gcc.as_ref()) != real(driver),
             None => real(driver).is_none_or(|real| !fs::name(&real).contains("clang") || is_script(&real)),
         };
+        let for_quotes = search_list.lines().take_while(|line| !line.starts_with("#include <"));
+        self.quote_dirs = for_quotes.filter(|line| line.starts_with(' ')).count();
         let dirs = search_list.lines().filter_map(|line| line.strip_prefix(' '));
         Ok((dirs.map(|dir| env.dir().join(dir)).collect(), is_wrapper))
     }
@@ -343,6 +331,7 @@ impl<'a> Inspector<'a> {
                 .insert(path.clone(), blake3::hash(script.as_ref().map_or(&bytes[..], String::as_bytes)));
         }
         self.key.field(self.programs[&path].as_bytes());
+        self.tools.programs.insert(fs::name(&path), short(&self.programs[&path]));
         Ok(())
     }
 }
@@ -355,15 +344,4 @@ fn words_of_step(line: &str) -> Option<Vec<String>> {
 fn is_script(program: &Path) -> bool {
     let mut start = [0; 2];
     std::fs::File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
-}
-
-fn refuse_untracked(words: &[String]) -> Result<(), Uncacheable> {
-    let untracked = |word: &&String| {
-        word.contains("__has_include")
-            || word.split(',').any(|part| UNTRACKED_FILES.iter().any(|start| part.starts_with(start)))
-    };
-    words
-        .iter()
-        .find(untracked)
-        .map_or(Ok(()), |word| Err(Uncacheable(format!("{word} uses files that the cache cannot track"))))
 }

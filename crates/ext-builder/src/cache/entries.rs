@@ -8,6 +8,7 @@
 //! files-v1/<source file's key>.<command key>   nothing: its name leads from a file to its commands
 //! ```
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use gpurig_host::Result;
@@ -16,22 +17,23 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::explain::Record;
-use super::store::Store;
+use super::store::{FolderStore, Store};
 use crate::base::unit::Cost;
 
 pub(super) const OBJECTS: &str = CacheFolder::Objects.name();
 pub(super) const COSTS: &str = CacheFolder::Costs.name();
 pub(super) const FILES: &str = CacheFolder::Files.name();
 
+#[derive(Clone)]
 pub(super) struct Entries {
-    store: Box<dyn Store>,
+    store: FolderStore,
     /// The sorted names in `files-v1`, which is too large to list for each unit.
     files: OnceLock<Vec<String>>,
 }
 
 impl Entries {
-    pub(super) fn new(store: impl Store + 'static) -> Self {
-        Self { store: Box::new(store), files: OnceLock::new() }
+    pub(super) fn new(store: FolderStore) -> Self {
+        Self { store, files: OnceLock::new() }
     }
 
     pub(super) fn input_lists(&self, command: &str) -> impl Iterator<Item = Vec<String>> {
@@ -43,6 +45,21 @@ impl Entries {
     pub(super) fn object(&self, command: &str, fingerprint: &str) -> Option<Vec<u8>> {
         let key = format!("{OBJECTS}/{command}/{fingerprint}.o");
         self.get(&key).inspect(|_| self.store.mark_used(&key))
+    }
+
+    /// As [`object`](Self::object), where reading it is no use of it.
+    pub(super) fn peek(&self, command: &str, fingerprint: &str) -> Option<Vec<u8>> {
+        self.get(&format!("{OBJECTS}/{command}/{fingerprint}.o"))
+    }
+
+    /// The fingerprints that it has objects for.
+    pub(super) fn fingerprints(&self, command: &str) -> Vec<String> {
+        let names = self.store.list(&format!("{OBJECTS}/{command}"));
+        names.iter().filter_map(|name| Some(name.strip_suffix(".o")?.into())).collect()
+    }
+
+    pub(super) fn remove_object(&self, command: &str, fingerprint: &str) {
+        let _ = std::fs::remove_file(self.store.0.join(format!("{OBJECTS}/{command}/{fingerprint}.o")));
     }
 
     pub(super) fn add_object(
@@ -80,8 +97,15 @@ impl Entries {
         from_first.map_while(|name| Some(name.strip_prefix(file)?.strip_prefix('.')?.to_owned())).collect()
     }
 
+    /// Every command, with the key of its source file.
+    pub(super) fn commands(&self) -> BTreeMap<String, String> {
+        let names = self.store.list(FILES);
+        let pairs = names.iter().filter_map(|name| name.split_once('.'));
+        pairs.map(|(file, command)| (command.into(), file.into())).collect()
+    }
+
     pub(super) fn get(&self, key: &str) -> Option<Vec<u8>> {
-        unseal(&self.store.get(key)?).map(Vec::from)
+        unseal(&self.store.get(key).ok()??).map(Vec::from)
     }
 
     pub(super) fn put(&self, key: &str, contents: &[u8]) -> Result<()> {
@@ -89,7 +113,7 @@ impl Entries {
     }
 
     pub(super) fn get_json<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
-        serde_json::from_slice(unseal(&self.store.get(key)?)?).ok()
+        serde_json::from_slice(unseal(&self.store.get(key).ok()??)?).ok()
     }
 
     pub(super) fn put_json(&self, key: &str, value: &impl Serialize) -> Result<()> {

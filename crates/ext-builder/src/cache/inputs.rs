@@ -1,10 +1,10 @@
 //! The fingerprint of what a compile reads.
 //!
 //! The contents of the files in the depfile are not enough: a new header can shadow one of them, and
-//! `__has_include` can start to succeed. So the fingerprint also records, for every header name that those files
-//! mention, what lies under that name in every folder that the compiler searches.
+//! `__has_include` can start to succeed. So the fingerprint also covers the [lookups](super::lookups) of every header
+//! that those files mention.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -15,8 +15,8 @@ use regex::bytes::Regex;
 
 use super::compiler::Identity;
 use super::key::{KeyHasher, Uncacheable};
+use super::lookups::{self, Lookups, Mention};
 use super::queries::{QUERY_NAME, has_computed_query};
-use crate::base::unit::text;
 
 /// Matches more than the preprocessor would, comments and dead branches included, which can only cause a miss.
 static HEADER_NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -26,6 +26,7 @@ static HEADER_NAME: LazyLock<Regex> = LazyLock::new(|| {
     let computed = r"#[ \t]*include[ \t]+\w";
     pattern(&format!(r#"(?:{directive}|{query})(?:<[^>\n]+>|"[^"\n]+")|{in_macro}|{computed}"#))
 });
+static COMPUTED_NEXT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"#[ \t]*include_next[ \t]*[^<" \t]"#));
 /// The clock, and the files that only the assembler reads.
 static VOLATILE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"\b__(?:DATE|TIME|TIMESTAMP)__\b|(?i:\.incbin)\b|(?:["; \t(]|\\[nt])\.include\b[ \t]*\\?""#)
@@ -44,9 +45,10 @@ pub(super) fn pattern(text: &str) -> Regex {
 pub(crate) type ChangeTime = (i64, i64);
 
 #[derive(Clone, Copy)]
-struct Stat {
-    file: (u64, u64),
-    changed: ChangeTime,
+pub(super) struct Stat {
+    pub(super) file: (u64, u64),
+    pub(super) size: u64,
+    pub(super) changed: ChangeTime,
 }
 
 impl Stat {
@@ -58,7 +60,7 @@ impl Stat {
             let placed = folder.metadata().map_or(changed, |folder| (folder.ctime(), folder.ctime_nsec()));
             changed = changed.min(placed.max((stat.mtime(), stat.mtime_nsec())));
         }
-        Some(Self { file: (stat.dev(), stat.ino()), changed })
+        Some(Self { file: (stat.dev(), stat.ino()), size: stat.len(), changed })
     }
 }
 
@@ -66,12 +68,14 @@ pub(crate) fn change_time(path: &Path) -> Option<ChangeTime> {
     Stat::of(path).map(|stat| stat.changed)
 }
 
-struct Scan {
-    stat: Stat,
-    hash: blake3::Hash,
-    /// Each mentioned header, and whether it is also looked for beside this file.
-    names: Vec<(String, bool)>,
-    has_computed_include: bool,
+/// What one file holds.
+pub(super) struct Scan {
+    pub(super) stat: Stat,
+    pub(super) hash: blake3::Hash,
+    pub(super) mentions: Vec<Mention>,
+    /// Whether a macro spells the name of an `#include`, and of an `#include_next`.
+    pub(super) has_computed_include: bool,
+    pub(super) has_computed_next: bool,
     names_target_list: bool,
     volatile: Option<String>,
 }
@@ -82,6 +86,7 @@ pub(super) struct Fingerprint {
     pub(super) newest: Option<(ChangeTime, PathBuf)>,
     /// The hash of each file that was read.
     pub(super) contents: Vec<blake3::Hash>,
+    pub(super) lookups: Lookups,
     /// Why the same files may give another object next time.
     pub(super) volatile: Option<String>,
     /// Whether a file that was read mentions [`TARGET_LIST_MACRO`].
@@ -103,59 +108,18 @@ impl Snapshot {
         identity: &Identity,
         dir: &Path,
     ) -> Result<Fingerprint, Uncacheable> {
-        let scans = files.iter().map(|file| self.scan(file)).collect::<Result<Vec<_>, _>>()?;
-        let read: HashMap<_, _> = scans.iter().map(|scan| (scan.stat.file, scan.hash)).collect();
-        let search_dirs: Vec<_> = identity.search_dirs.iter().map(|dir| text(dir)).collect();
-
-        let mut names: BTreeSet<&str> = identity
-            .forced_includes
-            .iter()
-            .map(String::as_str)
-            .filter(|name| !name.starts_with('/'))
-            .collect();
-        let mut candidates: Vec<_> = names.iter().map(|name| format!("{}/{name}", dir.display())).collect();
-        names.extend(scans.iter().flat_map(|scan| &scan.names).map(|(name, _)| name.as_str()));
-        // A macro can spell a name that appears nowhere whole, but each file that was read gives its own.
-        let paths: Vec<_> = files.iter().map(|file| text(file)).collect();
-        let mut found_as = BTreeSet::new();
-        for path in &paths {
-            found_as.extend(search_dirs.iter().filter_map(|dir| {
-                Some(path.strip_prefix(dir.as_str())?.strip_prefix('/')?.trim_start_matches('/'))
-            }));
-        }
-        names.extend(&found_as);
-
-        for (file, scan) in files.iter().zip(&scans) {
-            let beside = scan.names.iter().filter(|(_, quoted)| *quoted).map(|(name, _)| name.as_str());
-            let computed = scan.has_computed_include.then_some(&found_as).into_iter().flatten().copied();
-            let own_dir = text(file.parent().unwrap_or(dir));
-            candidates.extend(beside.chain(computed).map(|name| place(&own_dir, name)));
-        }
-        candidates.extend(names.iter().flat_map(|name| search_dirs.iter().map(move |dir| place(dir, name))));
+        let scans = self.scan_all(files)?;
         self.refuse_precompiled(files, &scans, identity)?;
-
+        let (lookups, met) = lookups::replay(self, files, &scans, identity, dir);
         let mut key = KeyHasher::default();
-        let mut newest = scans
-            .iter()
-            .map(|scan| scan.stat.changed)
-            .zip(files)
-            .max()
-            .map(|(time, file)| (time, file.clone()));
-        for scan in &scans {
-            key.field(scan.hash.as_bytes());
-        }
-        for (index, candidate) in candidates.into_iter().enumerate() {
-            let Some(stat) = self.stat(&candidate) else { continue };
-            // The hash shows which file a link leads to, since the depfile may name only its target.
-            key.field(index.to_le_bytes())
-                .field(read.get(&stat.file).map_or(&[][..], |hash| hash.as_bytes()));
-            if newest.as_ref().is_none_or(|(time, _)| stat.changed > *time) {
-                newest = Some((stat.changed, candidate.into()));
-            }
-        }
+        key.field("lookups");
+        scans.iter().for_each(|scan| _ = key.field(scan.hash.as_bytes()));
+        lookups.iter().for_each(|(name, outcome)| _ = key.field(name).field(outcome.as_bytes()));
+        let read = scans.iter().map(|scan| scan.stat.changed).zip(files).max();
         Ok(Fingerprint {
             hash: key.finish(),
-            newest,
+            newest: read.map(|(time, file)| (time, file.clone())).max(met),
+            lookups,
             contents: scans.iter().map(|scan| scan.hash).collect(),
             volatile: scans.iter().find_map(|scan| scan.volatile.clone()),
             names_target_list: scans.iter().any(|scan| scan.names_target_list),
@@ -174,7 +138,8 @@ impl Snapshot {
         scans: &[Rc<Scan>],
         identity: &Identity,
     ) -> Result<(), Uncacheable> {
-        let from_source = scans.first().into_iter().flat_map(|scan| &scan.names).map(|(name, _)| name);
+        let from_source =
+            scans.first().into_iter().flat_map(|scan| &scan.mentions).map(|mention| &mention.name);
         let dirs = identity
             .search_dirs
             .iter()
@@ -188,14 +153,18 @@ impl Snapshot {
             .map_or(Ok(()), |path| Err(Uncacheable(format!("{} is a precompiled header", path.display()))))
     }
 
-    fn stat(&mut self, path: &str) -> Option<Stat> {
+    pub(super) fn stat(&mut self, path: &str) -> Option<Stat> {
         if let Some(known) = self.stats.get(path) {
             return *known;
         }
         *self.stats.entry(path.into()).or_insert(Stat::of(path.as_ref()))
     }
 
-    fn scan(&mut self, path: &Path) -> Result<Rc<Scan>, Uncacheable> {
+    pub(super) fn scan_all(&mut self, files: &[PathBuf]) -> Result<Vec<Rc<Scan>>, Uncacheable> {
+        files.iter().map(|file| self.scan(file)).collect()
+    }
+
+    pub(super) fn scan(&mut self, path: &Path) -> Result<Rc<Scan>, Uncacheable> {
         if let Some(known) = self.scans.get(path) {
             return Ok(known.clone());
         }
@@ -209,24 +178,20 @@ impl Snapshot {
         let mut scan = Scan {
             stat,
             hash: blake3::hash(&bytes),
-            names: Vec::new(),
+            mentions: Vec::new(),
             has_computed_include: false,
+            has_computed_next: COMPUTED_NEXT.is_match(&bytes),
             names_target_list: TARGET_LIST.is_match(&bytes),
             volatile,
         };
         for found in HEADER_NAME.find_iter(&bytes) {
-            let found = String::from_utf8_lossy(found.as_bytes());
-            match found.split_once(['<', '"']) {
-                Some((_, name)) => scan.names.push((name[..name.len() - 1].into(), name.ends_with('"'))),
+            match Mention::parse(&String::from_utf8_lossy(found.as_bytes())) {
+                Some(mention) => scan.mentions.push(mention),
                 None => scan.has_computed_include = true,
             }
         }
         Ok(self.scans.entry(path.to_owned()).or_insert(Rc::new(scan)).clone())
     }
-}
-
-fn place(dir: &str, name: &str) -> String {
-    if name.starts_with('/') { name.into() } else { [dir, "/", name].concat() }
 }
 
 fn in_comment_line(text: &[u8], position: usize) -> bool {

@@ -15,6 +15,11 @@ impl KeyHasher {
     }
 }
 
+/// Enough of `hash` to tell that something changed. No hit may depend on it.
+pub(super) fn short(hash: &blake3::Hash) -> String {
+    hash.to_hex()[..16].into()
+}
+
 /// Why a unit cannot be cached safely. It is still compiled.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Uncacheable(pub(crate) String);

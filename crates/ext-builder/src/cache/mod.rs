@@ -1,4 +1,4 @@
-//! The cache: what it holds, making room in it, and carrying its objects to another machine.
+//! The cache: what it holds, making room in it, and sharing its objects with other machines.
 
 // A lookup has two steps. The command key (compiler, flags, source) gives the lists of files that earlier
 // compiles read; the fingerprint of one such list, as the files are now, gives the object.
@@ -8,12 +8,16 @@ mod compiler;
 mod depfile;
 mod entries;
 mod explain;
+mod format_1;
 mod inputs;
 mod key;
+mod lookups;
 mod queries;
 mod roots;
+mod shared;
 mod store;
 mod transfer;
+mod untracked;
 mod upkeep;
 mod variables;
 mod watch;
@@ -28,10 +32,12 @@ pub(crate) use compiler::tools_key;
 use compiler::{Identity, Inspector};
 use entries::Entries;
 use gpurig_host::{CancelToken, Environment, IoContext};
-use inputs::Snapshot;
 pub(crate) use inputs::{ChangeTime, TARGET_LIST_MACRO, change_time};
+use inputs::{Fingerprint, Snapshot};
 pub(crate) use key::{KeyHasher, Uncacheable};
 pub(crate) use roots::Roots;
+pub(crate) use shared::{Location, Offer, SharedCache};
+pub use shared::{SharedUse, prune_shared, push};
 use store::FolderStore;
 pub use transfer::{Transferred, export, import};
 pub use upkeep::{Info, Limits, Part, Pruned, info, prune};
@@ -57,6 +63,18 @@ pub(crate) struct Found {
     pub(crate) object: Vec<u8>,
     /// See [`Cache::names_target_list`].
     pub(crate) names_target_list: bool,
+    pub(crate) address: ObjectAddress,
+}
+
+/// What leads to one object, in any cache.
+#[derive(Clone)]
+pub(crate) struct ObjectAddress {
+    command: String,
+    /// The files that its compile read.
+    inputs: Vec<String>,
+    fingerprint: String,
+    /// The key of its source file.
+    file: String,
 }
 
 /// Looks units up. It reads each header once, so use it for one pass only.
@@ -67,12 +85,34 @@ pub(crate) struct Finder<'a> {
 
 impl Finder<'_> {
     pub(crate) fn find(&mut self, unit: &Unit, key: &CommandKey) -> Option<Found> {
-        let Self { cache, snapshot } = self;
+        let cache = self.cache;
         cache.entries.input_lists(&key.hash).find_map(|inputs| {
-            let fingerprint = cache.fingerprint(snapshot, &inputs, unit, key).ok()?;
-            let object = cache.entries.object(&key.hash, &fingerprint.hash)?;
-            Some(Found { object, names_target_list: fingerprint.names_target_list })
+            let fingerprint = cache.fingerprint(&mut self.snapshot, &inputs, unit, key).ok()?;
+            let object = cache.entries.object(&key.hash, &fingerprint.hash);
+            Some(Found {
+                object: object.or_else(|| self.migrate(unit, key, &inputs, &fingerprint))?,
+                names_target_list: fingerprint.names_target_list,
+                address: cache.address(unit, key, inputs, &fingerprint),
+            })
         })
+    }
+
+    /// The object that 0.1.0 stored for these files, which then gets its new name.
+    fn migrate(
+        &mut self,
+        unit: &Unit,
+        key: &CommandKey,
+        inputs: &[String],
+        new: &Fingerprint,
+    ) -> Option<Vec<u8>> {
+        let (cache, files) = (self.cache, self.cache.locate(inputs));
+        let old =
+            format_1::fingerprint(&mut self.snapshot, (inputs, &files), &key.identity, &unit.dir).ok()?;
+        let object = cache.entries.object(&key.hash, &old).filter(|_| new.volatile.is_none())?;
+        if cache.keep(unit, key, inputs, new, &object).is_ok() {
+            cache.entries.remove_object(&key.hash, &old);
+        }
+        Some(object)
     }
 }
 
@@ -143,12 +183,17 @@ impl Cache {
 
     /// A hash of what the finished compile of `unit` read, as this machine sees those files.
     pub(crate) fn inputs_hash(&self, unit: &Unit, key: &CommandKey) -> Result<String, Uncacheable> {
-        let files: Vec<_> = self.inputs(unit)?.iter().map(|input| self.roots.locate(input)).collect();
+        let files = self.locate(&self.inputs(unit)?);
         Ok(Snapshot::default().fingerprint(&files, &key.identity, &unit.dir)?.hash)
     }
 
     /// Stores the object of a compile that began at `started`.
-    pub(crate) fn add(&self, unit: &Unit, key: &CommandKey, started: ChangeTime) -> Result<(), Uncacheable> {
+    pub(crate) fn add(
+        &self,
+        unit: &Unit,
+        key: &CommandKey,
+        started: ChangeTime,
+    ) -> Result<ObjectAddress, Uncacheable> {
         let (inputs, mut snapshot) = (self.inputs(unit)?, Snapshot::default());
         let fingerprint = self.fingerprint(&mut snapshot, &inputs, unit, key)?;
         self.watch.add(snapshot.paths());
@@ -156,9 +201,36 @@ impl Cache {
             return Err(Uncacheable(format!("{} changed while it was being compiled", file.display())));
         }
         let object = std::fs::read(&unit.output).cannot("read", &unit.output)?;
-        self.entries.add_object(&key.hash, &inputs, &fingerprint.hash, &object)?;
-        self.remember(unit, key, &inputs, &fingerprint)?;
-        fingerprint.volatile.map_or(Ok(()), |reason| Err(Uncacheable(reason)))
+        self.keep(unit, key, &inputs, &fingerprint, &object)?;
+        let address = self.address(unit, key, inputs, &fingerprint);
+        fingerprint.volatile.map_or(Ok(address), |reason| Err(Uncacheable(reason)))
+    }
+
+    fn keep(
+        &self,
+        unit: &Unit,
+        key: &CommandKey,
+        inputs: &[String],
+        fingerprint: &Fingerprint,
+        object: &[u8],
+    ) -> Result<(), Uncacheable> {
+        self.entries.add_object(&key.hash, inputs, &fingerprint.hash, object)?;
+        self.remember(unit, key, inputs, fingerprint)
+    }
+
+    fn address(
+        &self,
+        unit: &Unit,
+        key: &CommandKey,
+        inputs: Vec<String>,
+        fingerprint: &Fingerprint,
+    ) -> ObjectAddress {
+        let (command, fingerprint) = (key.hash.clone(), fingerprint.hash.clone());
+        ObjectAddress { command, inputs, fingerprint, file: self.file_key(unit) }
+    }
+
+    fn locate(&self, inputs: &[String]) -> Vec<PathBuf> {
+        inputs.iter().map(|input| self.roots.locate(input)).collect()
     }
 
     /// What this command took when it last ran.
@@ -192,9 +264,8 @@ impl Cache {
         inputs: &[String],
         unit: &Unit,
         key: &CommandKey,
-    ) -> Result<inputs::Fingerprint, Uncacheable> {
-        let files: Vec<_> = inputs.iter().map(|input| self.roots.locate(input)).collect();
-        let mut fingerprint = snapshot.fingerprint(&files, &key.identity, &unit.dir)?;
+    ) -> Result<Fingerprint, Uncacheable> {
+        let mut fingerprint = snapshot.fingerprint(&self.locate(inputs), &key.identity, &unit.dir)?;
         let mut hasher = KeyHasher::default();
         hasher.field(inputs.join("\n")).field(&fingerprint.hash);
         if fingerprint.volatile.is_some() {

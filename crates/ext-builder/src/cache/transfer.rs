@@ -30,7 +30,7 @@ static MEMBER_NAME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&names).expect("the pattern is valid")
 });
 
-/// What an export or an import moved.
+/// What an export, an import or a push moved.
 #[derive(Debug, Clone, Default, Serialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -39,7 +39,7 @@ pub struct Transferred {
     pub objects: usize,
     /// Their size before compression.
     pub bytes: ByteSize,
-    /// The objects that an import found in the cache already.
+    /// The objects that an import or a push found in place already.
     pub already_there: usize,
 }
 

@@ -14,7 +14,7 @@ use super::entries::{COSTS, FILES, OBJECTS};
 use super::wheels::WHEELS;
 
 /// No write takes this long, so a partial file of this age is a killed build's.
-const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
+pub(super) const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// What the cache holds. `Display` gives a table for people.
 #[derive(Debug, Clone, Serialize)]
@@ -108,21 +108,7 @@ pub fn info(env: &Environment, cancel: &CancelToken) -> Result<Info> {
 pub fn prune(limits: &Limits, env: &Environment, cancel: &CancelToken) -> Result<Pruned> {
     let dir = Context::new(env, cancel, &drop).cache_dir()?;
     let is_old = |age: Duration| limits.age.is_some_and(|limit| age >= limit);
-    let mut objects = objects(&dir);
-    objects.sort_by_key(|object| object.age);
-    let (mut pruned, mut newer) = (Pruned::default(), ByteSize(0));
-    for Object { path, bytes, age } in objects {
-        cancel.check()?;
-        newer = newer + bytes;
-        if is_old(age) || limits.size.is_some_and(|limit| newer > limit) {
-            (pruned.removed, pruned.freed) = (pruned.removed + 1, pruned.freed + bytes);
-            if !limits.dry_run {
-                remove(&path)?;
-            }
-        } else {
-            (pruned.kept, pruned.kept_bytes) = (pruned.kept + 1, newer);
-        }
-    }
+    let pruned = remove_least_used(objects(&dir), limits, cancel)?;
     if !limits.dry_run {
         prune_wheels(&dir, limits.size.map(|limit| limit - pruned.kept_bytes), is_old)?;
         fs::list(&dir.join(CacheFolder::Logs.name()))
@@ -130,6 +116,28 @@ pub fn prune(limits: &Limits, env: &Environment, cancel: &CancelToken) -> Result
             .filter(|log| is_old(age(log)))
             .try_for_each(|log| remove(log))?;
         remove_orphans(&dir)?;
+    }
+    Ok(pruned)
+}
+
+pub(super) fn remove_least_used(
+    mut objects: Vec<Object>,
+    limits: &Limits,
+    cancel: &CancelToken,
+) -> Result<Pruned> {
+    objects.sort_by_key(|object| object.age);
+    let (mut pruned, mut newer) = (Pruned::default(), ByteSize(0));
+    for Object { path, bytes, age } in objects {
+        cancel.check()?;
+        newer = newer + bytes;
+        if limits.age.is_some_and(|limit| age >= limit) || limits.size.is_some_and(|limit| newer > limit) {
+            (pruned.removed, pruned.freed) = (pruned.removed + 1, pruned.freed + bytes);
+            if !limits.dry_run {
+                remove(&path)?;
+            }
+        } else {
+            (pruned.kept, pruned.kept_bytes) = (pruned.kept + 1, newer);
+        }
     }
     Ok(pruned)
 }
@@ -150,11 +158,11 @@ fn prune_wheels(cache: &Path, room: Option<ByteSize>, is_old: impl Fn(Duration) 
     Ok(())
 }
 
-struct Object {
-    path: PathBuf,
-    /// With its share of its command's indexes.
-    bytes: ByteSize,
-    age: Duration,
+pub(super) struct Object {
+    pub(super) path: PathBuf,
+    /// In the local cache, with its share of its command's indexes.
+    pub(super) bytes: ByteSize,
+    pub(super) age: Duration,
 }
 
 pub(super) fn is_object(path: &Path) -> bool {
@@ -201,14 +209,14 @@ fn remove_orphans(cache: &Path) -> Result<()> {
 }
 
 /// Another prune may have been quicker.
-fn remove(path: &Path) -> Result<()> {
+pub(super) fn remove(path: &Path) -> Result<()> {
     match std::fs::remove_file(path) {
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(()),
         outcome => outcome.cannot("remove", path),
     }
 }
 
-fn age(path: &Path) -> Duration {
+pub(super) fn age(path: &Path) -> Duration {
     path.metadata()
         .and_then(|file| file.modified())
         .ok()

@@ -37,9 +37,11 @@ const OF_THE_SHELL: [&str; 23] = [
 ];
 
 /// To gpurig, torch and setuptools these say where and how fast to work. What they lead to is compared by itself.
-const OF_THE_MEANS: [&str; 26] = [
+const OF_THE_MEANS: [&str; 28] = [
     "ALL_PROXY",
+    "AWS_*",
     vars::CUDA_VISIBLE_DEVICES,
+    "GOOGLE_*",
     "GPURIG_*",
     vars::HIP_VISIBLE_DEVICES,
     "HOME",

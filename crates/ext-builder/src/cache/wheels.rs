@@ -61,7 +61,7 @@ impl WheelCache {
             tracing::debug!("a file that the last wheel's build read has changed");
             return None;
         }
-        let wheel = self.wheels.get(&self.wheel)?;
+        let wheel = self.wheels.get(&self.wheel).ok()??;
         self.wheels.mark_used(&self.wheel);
         (blake3::hash(&wheel).to_string() == entry.wheel_hash).then_some((wheel, entry.finished))
     }

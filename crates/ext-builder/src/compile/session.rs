@@ -11,7 +11,7 @@ use toolchain_probe::CompilerFamily;
 use crate::base::context::BuildContext;
 use crate::base::report::{Explanation, Rewrite, UnitCounts};
 use crate::base::unit::{Compiler, Need, Pace, Unit, UnitId};
-use crate::cache::{Cache, Reads, Roots, Watch};
+use crate::cache::{Cache, Reads, Roots, SharedCache, Watch};
 use crate::compile::executor::nodes::Nodes;
 use crate::compile::executor::{Alternative, Executor, Outcome, UnitStatus};
 use crate::compile::standard;
@@ -60,6 +60,7 @@ pub(crate) struct CompileSession<'a> {
     verifier: &'a Verifier<'a>,
     source: &'a Path,
     cache: Cache,
+    shared: Option<&'a SharedCache<'a>>,
     nodes: Option<RefCell<Nodes>>,
     /// Known once the toolchain is tested.
     pace: Option<Pace>,
@@ -81,6 +82,7 @@ impl<'a> CompileSession<'a> {
         package: &str,
         tree: &'a Tree,
         verifier: &'a Verifier<'a>,
+        shared: Option<&'a SharedCache<'a>>,
     ) -> Result<Self> {
         let roots = Roots::default().with("source", tree.root()).with("repository", tree.top());
         let roots = toolchain.add_roots(roots.with("work", &build.work.build));
@@ -90,6 +92,7 @@ impl<'a> CompileSession<'a> {
         Ok(Self {
             nodes: options.slurm.as_ref().map(nodes),
             cache: Cache::new(&build.context.cache_dir()?, roots, package),
+            shared,
             build,
             toolchain,
             work,
@@ -335,6 +338,7 @@ impl<'a> CompileSession<'a> {
         let cxx = &self.toolchain.compilers.cxx;
         Executor {
             cache: &self.cache,
+            shared: self.shared,
             env: &self.toolchain.env,
             scratch: work.build.join("probe"),
             jobs: parallelism.jobs,

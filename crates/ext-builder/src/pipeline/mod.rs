@@ -12,6 +12,7 @@ mod outputs;
 mod prebuilt;
 mod report;
 mod reuse;
+mod sharing;
 mod stages;
 mod start;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use std::time::Instant;
 use gpurig_host::{CancelToken, Context, Environment, Result};
 pub use inputs::BuildInputs;
 pub use report::Report;
+use sharing::Sharing;
 use start::Driver;
 
 use crate::base::event::{Event, OnEvent};
@@ -53,8 +55,9 @@ fn build_among(
 ) -> Result<Report> {
     let (options, request_key) = (&request.options, request.key(context.env)?);
     settings::refuse_targets_in_flags(context)?;
+    let sharing = Sharing::read(options, context.env)?;
     let source = &source_of(request, context)?;
-    Driver { source, options, request_key, began: Instant::now(), context: *context, on_event }
+    Driver { source, options, sharing, request_key, began: Instant::now(), context: *context, on_event }
         .detect(detectors, Candidate { request, source, context })
 }
 
@@ -71,9 +74,10 @@ pub fn build_flash_attn(
         // What is read for the order is in its key, and so is no variable of the build's.
         let mut unwatched = *context;
         unwatched.env = env;
+        let sharing = Sharing::read(&request.options, env)?;
         let order = Order::read(request, &unwatched)?;
         let (source, options, request_key) = (&order.source.clone(), &request.options, order.key()?);
-        Driver { source, options, request_key, began: Instant::now(), context: *context, on_event }
+        Driver { source, options, sharing, request_key, began: Instant::now(), context: *context, on_event }
             .build(order.frontend(context)?)
     })
 }

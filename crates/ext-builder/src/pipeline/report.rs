@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::BuildInputs;
 use crate::base::report::{Explanation, Plan, Rewrite, UnitCounts, Verification};
+use crate::cache::SharedUse;
 use crate::compile::BuildStats;
 
 /// The result of a build or a dry run.
@@ -24,6 +25,9 @@ pub struct Report {
     pub reused: bool,
     /// Where its objects came from.
     pub units: UnitCounts,
+    /// What passed to and from the shared cache, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_cache: Option<SharedUse>,
     /// How many units each Slurm node compiled.
     pub nodes: BTreeMap<String, usize>,
     /// The release or the commit that a requirement or a git URL led to.
@@ -62,6 +66,7 @@ impl Report {
             reused: false,
             timings: None,
             units: UnitCounts::default(),
+            shared_cache: None,
             nodes: BTreeMap::new(),
             revision,
             requirements: Vec::new(),

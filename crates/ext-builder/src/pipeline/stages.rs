@@ -18,7 +18,7 @@ use crate::base::failure::Failure;
 use crate::base::package::Package;
 use crate::base::patterns::Patterns;
 use crate::base::report::{Plan, UnitCounts};
-use crate::cache::{Extent, Reads, Variables, change_time};
+use crate::cache::{Extent, Reads, SharedCache, Variables, change_time};
 use crate::compile::{CompileSession, Record, Room};
 use crate::frontend::{Frontend, Product};
 use crate::source::{Source, Tree};
@@ -37,15 +37,25 @@ pub(super) struct Pipeline<'a> {
 
 impl Pipeline<'_> {
     pub(super) fn run(&self, survey: Survey) -> Result<Report> {
-        let BuildContext { work, context, .. } = self.build;
-        let outcome = self.find_or_build(survey).map_err(|error| logs::with_lasting_log(error, &context));
+        let BuildContext { options, parallelism, work, context, .. } = self.build;
+        let shared =
+            self.driver.sharing.as_ref().and_then(|asked| asked.open(options, parallelism.jobs, context));
+        let outcome = self.find_or_build(survey, shared.as_ref());
+        // Also after a failure, since the objects that were finished are good.
+        let shared_cache = shared.map(SharedCache::close);
+        let outcome = outcome.map(|report| Report { shared_cache, ..report });
+        let outcome = outcome.map_err(|error| logs::with_lasting_log(error, &context));
         let redacted = logs::redact_kept(work, &context);
         let mut report = outcome.and_then(|report| redacted.map(|()| report))?;
         report.seconds = self.driver.began.elapsed().as_secs_f64();
         Ok(report)
     }
 
-    fn find_or_build(&self, mut survey: Survey) -> Result<Report> {
+    fn find_or_build<'s>(
+        &'s self,
+        mut survey: Survey,
+        shared: Option<&'s SharedCache<'s>>,
+    ) -> Result<Report> {
         let (BuildContext { options, context, on_event, .. }, mode) = (self.build, self.driver.mode());
         // Offline, this installs nothing and only refuses, as the real run would.
         let may_install = mode != Mode::DryRun || options.offline;
@@ -72,7 +82,7 @@ impl Pipeline<'_> {
                 .notice(format!("the largest unit may need {needs}, and {memory_bound_by} leaves {memory}"));
         }
         match self.tree.filter(|_| survey.is_complete() || mode != Mode::DryRun) {
-            Some(tree) => self.make(survey, &package, tree, &mut report)?,
+            Some(tree) => self.make(survey, &package, tree, shared, &mut report)?,
             None => report.units = all_uncached(&package),
         }
         Ok(report)
@@ -118,12 +128,21 @@ impl Pipeline<'_> {
         is_of_use.then(|| toolchain_key(survey, self.build.options, &self.build.context))?
     }
 
-    fn make(&self, survey: Survey, package: &Package, tree: &Tree, report: &mut Report) -> Result<()> {
+    fn make<'s>(
+        &'s self,
+        survey: Survey,
+        package: &Package,
+        tree: &Tree,
+        shared: Option<&'s SharedCache<'s>>,
+        report: &mut Report,
+    ) -> Result<()> {
         let (BuildContext { options, downloads, context, work, .. }, mode) = (self.build, self.driver.mode());
         let (tools, digest) = (self.toolchain_key(&survey), self.folder_digest(package));
         let wheel_cache = reuse::wheel_cache(self, &survey, package);
+        // A finished wheel would leave nothing to push.
+        let pushes = shared.is_some() && self.driver.sharing.as_ref().is_some_and(|asked| asked.pushes);
         if let (Some(wheel_cache), Some(tools), Some(target)) = (&wheel_cache, &tools, &survey.target)
-            && !(options.relink || options.keep_files)
+            && !(options.relink || options.keep_files || pushes)
             && let Some((wheel, finished)) = wheel_cache.take::<Finished>()
             && finished.inputs.are_those_of(tree.release(), tools, target, (options, context.env))
         {
@@ -143,7 +162,7 @@ impl Pipeline<'_> {
         let began = change_time(&work.build.join("began")).unwrap_or_default();
         let binaries = provenance::binaries_in(tree.top());
         let mut session =
-            CompileSession::new(self.build, mode.work(), toolchain, &package.name, tree, &verifier)?;
+            CompileSession::new(self.build, mode.work(), toolchain, &package.name, tree, &verifier, shared)?;
         if mode == Mode::Fetch {
             report.requirements =
                 [self.frontend.fetch(tree, &mut session)?, package.run_requires.clone()].concat();

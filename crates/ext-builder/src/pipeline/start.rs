@@ -7,6 +7,7 @@ use toolchain_probe::Python;
 
 use super::Report;
 use super::mode::Mode;
+use super::sharing::Sharing;
 use super::stages::Pipeline;
 use crate::base::context::{BuildContext, Parallelism};
 use crate::base::event::OnEvent;
@@ -21,6 +22,7 @@ use crate::toolchain::{Survey, settings};
 pub(super) struct Driver<'a> {
     pub(super) source: &'a Source,
     pub(super) options: &'a Options,
+    pub(super) sharing: Option<Sharing>,
     /// A hash of what the request asks of the wheel, besides the source and the targets.
     pub(super) request_key: String,
     pub(super) began: Instant,

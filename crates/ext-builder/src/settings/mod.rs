@@ -21,6 +21,7 @@ use table::Table;
 
 use crate::base::names;
 use crate::base::options::Options;
+use crate::cache::Location;
 use crate::frontend::{Request, flash_attn, has_recipe};
 
 /// The settings of one project. A variable beats the key of the same name.
@@ -40,6 +41,16 @@ impl Settings {
     /// Reads only [`packages`](Self::packages), whatever is wrong with the other keys.
     pub fn read_packages(folder: &Path, env: &Environment) -> Result<Vec<String>> {
         packages(&Table::find(&env.absolute(folder))?, env)
+    }
+
+    /// Likewise reads only `shared-cache` and `push`, into those of `options` that are not set.
+    pub fn read_sharing(folder: &Path, env: &Environment, options: &mut Options) -> Result<()> {
+        let table = Table::find(&env.absolute(folder))?;
+        if options.shared_cache.is_none() {
+            options.shared_cache = shared_cache(&table, env)?;
+        }
+        options.push = options.push || push(&table, env)?;
+        Ok(())
     }
 
     /// As [`read`](Self::read), as if the file at `path` held `text`.
@@ -78,6 +89,8 @@ impl Settings {
             jobs: table.one("jobs", vars::GPURIG_JOBS, env, number::<NonZeroUsize>)?,
             memory: table.one("memory", vars::GPURIG_MEMORY, env, str::parse)?,
             offline: table.one("offline", vars::GPURIG_OFFLINE, env, switch)?.unwrap_or(false),
+            shared_cache: shared_cache(table, env)?,
+            push: push(table, env)?,
             ..Options::default()
         };
         let flash_attn = flash_attn::Request {
@@ -92,6 +105,16 @@ impl Settings {
         };
         Ok(Self { packages: packages(table, env)?, flash_attn })
     }
+}
+
+fn shared_cache(table: &Table, env: &Environment) -> Result<Option<String>> {
+    table.place("shared-cache", vars::GPURIG_SHARED_CACHE, env, |text, folder| {
+        Location::parse(text, folder, env).map(Location::spell)
+    })
+}
+
+fn push(table: &Table, env: &Environment) -> Result<bool> {
+    Ok(table.one("push", vars::GPURIG_PUSH, env, switch)?.unwrap_or(false))
 }
 
 fn packages(table: &Table, env: &Environment) -> Result<Vec<String>> {
@@ -111,7 +134,7 @@ fn number<T: FromStr>(word: &str) -> Result<T> {
         .map_err(|_| Error::input(format!("`{word}` is not a whole number above 0"), "write one such as 64"))
 }
 
-fn switch(word: &str) -> Result<bool> {
+pub(crate) fn switch(word: &str) -> Result<bool> {
     match word {
         "true" | "1" => Ok(true),
         "false" | "0" => Ok(false),

@@ -7,7 +7,7 @@ use gpurig_host::{Environment, Error, Result, text};
 use toml::Value;
 
 const VERSION: &str = "schema-version";
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 14] = [
     "arch",
     "dtypes",
     "for-model",
@@ -17,7 +17,9 @@ const KEYS: [&str; 12] = [
     "memory",
     "offline",
     "packages",
+    "push",
     VERSION,
+    "shared-cache",
     "with",
     "without",
 ];
@@ -111,8 +113,19 @@ impl Table {
         env: &Environment,
         parse: impl Fn(&str) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.read(key, variable, env, |texts, _| match texts {
-            [text] => parse(text.trim()),
+        self.place(key, variable, env, |text, _| parse(text))
+    }
+
+    /// Likewise for a value that may be a path, with the folder that it is relative to.
+    pub(super) fn place<T>(
+        &self,
+        key: &str,
+        variable: &str,
+        env: &Environment,
+        parse: impl Fn(&str, &Path) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.read(key, variable, env, |texts, folder| match texts {
+            [text] => parse(text.trim(), folder),
             _ => Err(Error::input("it takes one value", "remove the brackets")),
         })
     }

@@ -14,10 +14,22 @@ impl IndexSettings {
             let address = Url::parse(&index.address).ok().filter(|known| known.origin() == url.origin())?;
             index.name.as_ref().and_then(|name| named_login(name, &self.env)).or_else(|| own_login(&address))
         });
-        let login = own_login(url).into_iter().chain(of_indexes).next();
-        let login = login.or_else(|| netrc_login(url.host_str()?, &self.env))?;
-        Some(format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(login)))
+        own_login(url)
+            .into_iter()
+            .chain(of_indexes)
+            .next()
+            .map(basic)
+            .or_else(|| authorization(url, &self.env))
     }
+}
+
+/// The `Authorization` header for a `url` that belongs to no index: its own login, or that in `.netrc`.
+pub fn authorization(url: &Url, env: &Environment) -> Option<String> {
+    own_login(url).or_else(|| netrc_login(url.host_str()?, env)).map(basic)
+}
+
+fn basic(login: Vec<u8>) -> String {
+    format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(login))
 }
 
 fn own_login(url: &Url) -> Option<Vec<u8>> {

@@ -4,6 +4,8 @@ mod login;
 mod pip;
 mod uv;
 
+pub use login::authorization;
+
 use std::path::{Path, PathBuf};
 
 use gpurig_host::address::Address;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpurig_host::{Result, fs};
 
 use super::fatbin::{self, Kernels};
-use super::{Executor, Shortcuts, targets};
+use super::{Executor, Shortcuts, sharing, targets};
 use crate::base::unit::{Compiler, EMPTY_OBJECT, Need, Part, Unit};
 use crate::cache::{Cache, CommandKey, Finder, Found, Uncacheable};
 
@@ -51,10 +51,12 @@ pub(super) fn look_up(
     pieces.into_iter().zip(keys).for_each(|(piece, key)| piece.key = key);
 
     let (mut finder, mut chosen) = (cache.finder(), Vec::new());
+    sharing::fetch(executor, &mut finder, &bundles)?;
     for bundle in bundles {
         cancel.check()?;
         chosen.extend(bundle.cover(&mut finder, shortcuts.merge));
     }
+    sharing::send_found(executor, &chosen);
     Ok(chosen)
 }
 
@@ -140,6 +142,15 @@ impl Bundle {
 
     fn kernels(&self) -> Kernels {
         if self.whole.unit.branches.is_empty() { Kernels::Same } else { Kernels::WithinOne }
+    }
+
+    /// Those of all its forms.
+    pub(super) fn pieces(&self) -> Vec<&Piece> {
+        [&self.whole]
+            .into_iter()
+            .chain(&self.targets)
+            .chain(self.parts.iter().flat_map(Self::pieces))
+            .collect()
     }
 
     fn every_piece<'b>(&'b mut self, pieces: &mut Vec<&'b mut Piece>) {

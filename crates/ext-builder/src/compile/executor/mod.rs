@@ -9,6 +9,7 @@ pub(crate) mod nodes;
 mod precompiled;
 mod run;
 mod scheduler;
+mod sharing;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -31,11 +32,12 @@ use worker::{LocalWorker, Worker};
 use crate::base::event::{Event, OnEvent};
 use crate::base::report::Explanation;
 use crate::base::unit::{Need, Pace, Unit};
-use crate::cache::Cache;
+use crate::cache::{Cache, SharedCache};
 use crate::compile::timings::Timeline;
 
 pub(crate) struct Executor<'a> {
     pub(crate) cache: &'a Cache,
+    pub(crate) shared: Option<&'a SharedCache<'a>>,
     /// What the compilers run in.
     pub(crate) env: &'a Environment,
     /// A folder under one of the cache's roots.
@@ -165,7 +167,10 @@ impl Executor<'_> {
             lacking.iter().filter(|_| self.explain).flat_map(|bundle| bundle.explain(self.cache)).collect();
         reasons.sort();
         reasons.dedup_by_key(|(file, _)| *file);
-        for (file, reason) in reasons.into_iter().filter(|&(file, _)| !units[file].generated) {
+        let shared = self.shared.filter(|_| self.explain);
+        let of_shared = shared.map(|shared| sharing::explain(self, shared, lacking)).unwrap_or_default();
+        for (file, mut reason) in reasons.into_iter().filter(|&(file, _)| !units[file].generated) {
+            reason.extend(of_shared.get(&file).map(|more| format!("; {more}")));
             let explanation = Explanation { unit: units[file].name(), reason };
             (self.on_event)(Event::Explained(explanation.clone()));
             outcome.explanations.push(explanation);

@@ -95,7 +95,8 @@ impl<'a> Run<'a> {
         }
         let job = |Task { unit, goal, .. }: &Task| match goal {
             Goal::Object(_, piece) => {
-                let measured = piece.key.as_ref().ok().and_then(|key| executor.cache.cost(key));
+                let cost = |key| executor.cache.cost(key).or_else(|| executor.shared?.cost(key));
+                let measured = piece.key.as_ref().ok().and_then(cost);
                 Job::new(unit.compiler, executor.pace.applied_to(unit.guess), measured, !unit.generated)
             }
             Goal::Header(_) => {
@@ -223,8 +224,10 @@ impl<'a> Run<'a> {
         };
         let cache = self.executor.cache;
         let stored = piece.key.as_ref().map_err(Clone::clone).and_then(|key| {
-            cache.add(unit, key, started)?;
-            cache.set_cost(key, cost)
+            let address = cache.add(unit, key, started)?;
+            cache.set_cost(key, cost)?;
+            self.executor.shared.iter().for_each(|shared| shared.send(cache, &address));
+            Ok(())
         });
         if let Err(Uncacheable(reason)) = stored {
             cache.watch.doubt();

@@ -65,6 +65,7 @@ impl Project {
         let _ = std::fs::remove_dir_all(self.path("out"));
         let executor = Executor {
             cache: &Cache::new(&self.cache, Roots::default().with("source", self.dir.path()), "project"),
+            shared: None,
             env: &self.env,
             scratch: self.path("probe"),
             jobs: 2,

@@ -1,0 +1,163 @@
+//! The preprocessor's search for each header that a compile mentions, replayed on the files as they are now.
+//!
+//! The depfile names every header that was included. So where a search ends at a file that was not read, or at none,
+//! its directive is in a dead branch, and what lies there cannot matter. Nor can what lies behind the first match.
+//! Two installations of one compiler thus agree, whatever else is installed beside it.
+//!
+//! A live directive that now leads to a new file no longer ends at one that was read, which changes the outcome.
+//! `__has_include` also minds files that are never read, and `#include_next` those behind the first.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::compiler::Identity;
+use super::inputs::{ChangeTime, Scan, Snapshot, Stat};
+use crate::base::unit::text;
+
+/// For each header's name, a hash of where its searches end. A name that cannot matter is left out.
+pub(super) type Lookups = BTreeMap<String, blake3::Hash>;
+
+/// A header's name in a file.
+pub(super) struct Mention {
+    pub(super) name: String,
+    /// Whether it is first looked for beside that file.
+    pub(super) is_quoted: bool,
+    search: Search,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Search {
+    Include,
+    /// `__has_include`
+    Query,
+    /// Either, from a folder further down the list.
+    Next,
+}
+
+impl Mention {
+    /// `text` runs from the directive or the operator to the end of the name. `None` if it spells no name.
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (word, name) = text.split_once(['<', '"'])?;
+        let search = match word.to_lowercase().contains("_next") {
+            true => Search::Next,
+            false if word.starts_with('#') => Search::Include,
+            false => Search::Query,
+        };
+        Some(Self { name: name[..name.len() - 1].into(), is_quoted: name.ends_with('"'), search })
+    }
+}
+
+/// Also returns the file that changed last among those that a search met.
+pub(super) fn replay(
+    snapshot: &mut Snapshot,
+    files: &[PathBuf],
+    scans: &[Rc<Scan>],
+    identity: &Identity,
+    dir: &Path,
+) -> (Lookups, Option<(ChangeTime, PathBuf)>) {
+    let search_dirs: Vec<_> = identity.search_dirs.iter().map(|dir| text(dir)).collect();
+    let (paths, working_dir) = (Vec::from_iter(files.iter().map(|file| text(file))), text(dir));
+    let own_dirs: Vec<_> = files.iter().map(|file| text(file.parent().unwrap_or(dir))).collect();
+    let mentions = || scans.iter().flat_map(|scan| &scan.mentions);
+    let found_as = names_of(&paths, &search_dirs);
+    let forced = identity.forced_includes.iter().map(String::as_str).filter(|name| !name.starts_with('/'));
+    let any_name = || found_as.iter().copied().chain(mentions().map(|mention| mention.name.as_str()));
+
+    // Each name with the number of the file beside which its search begins, if it does.
+    let mut searches: BTreeSet<(&str, Search, Option<usize>)> = BTreeSet::new();
+    searches.extend(found_as.iter().map(|&name| (name, Search::Include, None)));
+    searches.extend(forced.map(|name| (name, Search::Include, Some(files.len()))));
+    for (file, scan) in scans.iter().enumerate() {
+        let own = scan.mentions.iter();
+        searches.extend(own.map(|it| (it.name.as_str(), it.search, it.is_quoted.then_some(file))));
+        if scan.has_computed_include {
+            searches.extend(found_as.iter().map(|&name| (name, Search::Include, Some(file))));
+        }
+    }
+    if scans.iter().any(|scan| scan.has_computed_next) {
+        searches.extend(any_name().map(|name| (name, Search::Next, None)));
+    }
+
+    let mut replay = Replay {
+        snapshot,
+        by_inode: scans.iter().map(|scan| (scan.stat.file, scan.hash)).collect(),
+        by_contents: scans.iter().map(|scan| scan.hash).collect(),
+        sizes: scans.iter().map(|scan| scan.stat.size).collect(),
+        newest: None,
+    };
+    let mut outcomes: BTreeMap<&str, blake3::Hasher> = BTreeMap::new();
+    for (name, search, beside) in searches {
+        let first = beside.map(|file| (0, own_dirs.get(file).unwrap_or(&working_dir)));
+        let listed = || (1..).zip(&search_dirs);
+        let mut ends = replay.ends(name, search, first.into_iter().chain(listed()));
+        // Names in angle brackets skip those, and so may be ones that a macro spells.
+        if beside.is_none() && identity.quote_dirs > 0 {
+            ends.extend(replay.ends(name, search, listed().skip(identity.quote_dirs)));
+        }
+        if !ends.is_empty() {
+            let line = format!("{} {beside:?} {ends:?}\n", search as u8);
+            outcomes.entry(name).or_default().update(line.as_bytes());
+        }
+    }
+    let lookups = outcomes.into_iter().map(|(name, outcome)| (name.into(), outcome.finalize()));
+    (lookups.collect(), replay.newest)
+}
+
+/// The names by which the search folders lead to `paths`. A macro can spell one that appears nowhere whole.
+pub(super) fn names_of<'p>(paths: &'p [String], search_dirs: &[String]) -> BTreeSet<&'p str> {
+    let under = |path: &'p String, dir: &String| {
+        Some(path.strip_prefix(dir.as_str())?.strip_prefix('/')?.trim_start_matches('/'))
+    };
+    paths.iter().flat_map(|path| search_dirs.iter().filter_map(move |dir| under(path, dir))).collect()
+}
+
+/// Where the preprocessor looks for `name` in `dir`.
+pub(super) fn place(dir: &str, name: &str) -> String {
+    if name.starts_with('/') { name.into() } else { [dir, "/", name].concat() }
+}
+
+struct Replay<'a> {
+    snapshot: &'a mut Snapshot,
+    /// These three are of the files that were read.
+    by_inode: HashMap<(u64, u64), blake3::Hash>,
+    by_contents: HashSet<blake3::Hash>,
+    sizes: HashSet<u64>,
+    newest: Option<(ChangeTime, PathBuf)>,
+}
+
+impl Replay<'_> {
+    /// The matches that matter among the numbered `dirs`, each with its hash if it was read.
+    fn ends<'d>(
+        &mut self,
+        name: &str,
+        search: Search,
+        dirs: impl Iterator<Item = (usize, &'d String)>,
+    ) -> Vec<(usize, Option<String>)> {
+        let mut ends = Vec::new();
+        for (number, dir) in dirs {
+            let path = place(dir, name);
+            let Some(stat) = self.snapshot.stat(&path) else { continue };
+            let hash = self.hash_if_read(&path, stat);
+            if hash.is_some() || search != Search::Include {
+                ends.push((number, hash.map(|hash| hash.to_string())));
+            }
+            if self.newest.as_ref().is_none_or(|(time, _)| stat.changed > *time) {
+                self.newest = Some((stat.changed, path.into()));
+            }
+            if search != Search::Next {
+                break;
+            }
+        }
+        ends
+    }
+
+    /// A link counts, since the depfile may name only its target. So does a copy, which GCC takes for the same file
+    /// under `#pragma once`, and does not list.
+    fn hash_if_read(&mut self, path: &str, stat: Stat) -> Option<blake3::Hash> {
+        self.by_inode.get(&stat.file).copied().or_else(|| {
+            let scan = self.sizes.contains(&stat.size).then(|| self.snapshot.scan(path.as_ref()).ok())??;
+            self.by_contents.contains(&scan.hash).then_some(scan.hash)
+        })
+    }
+}
