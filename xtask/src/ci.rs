@@ -11,8 +11,11 @@ use crate::codegen::{self, Mode};
 use crate::tools::{self, Result, cargo, root};
 
 const PYTHON_TOOLS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
-/// Where the tests look for it.
-const HIP_6: &str = "target/tmp/hip-6.3";
+/// The folder in `bins/tests` that needs each, where it looks for it, a file that shows it is there, and its package.
+const FROM_CONDA: [(&str, &str, &str, &str); 2] = [
+    ("membw", "target/tmp/hip-6.3", "lib/libhiprtc.so", "hip-runtime-amd=6.3.3"),
+    ("ext_builder", "target/tmp/minio", "bin/minio", "minio-server"),
+];
 /// A test program, in a script that cargo runs in its place.
 const RUN: &str = r#""$0" "$@""#;
 /// Each area of `cargo xtask test`, its packages as a shell pattern, and its folders in `bins/tests`.
@@ -68,13 +71,13 @@ pub(crate) fn test_area(area: &OsStr, filters: &[OsString]) -> Result {
 fn test(selection: &[&str], filters: &[OsString], runners: &[String]) -> Result {
     let env = Environment::current()?;
     let has = |program: &str| env.clone().prepend("PATH", "/usr/sbin").which(program).is_some();
-    let tests_membw = selection.is_empty() || selection.contains(&"membw");
-    if tests_membw && has("micromamba") && !root().join(HIP_6).join("lib/libhiprtc.so").exists() {
-        let create =
-            ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
-        tools::run(
-            Command::new("micromamba").args(create).arg(root().join(HIP_6)).arg("hip-runtime-amd=6.3.3"),
-        )?;
+    for (folder, prefix, file, package) in FROM_CONDA {
+        let is_tested = selection.is_empty() || selection.contains(&folder);
+        if is_tested && has("micromamba") && !root().join(prefix).join(file).exists() {
+            let create =
+                ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+            tools::run(Command::new("micromamba").args(create).arg(root().join(prefix)).arg(package))?;
+        }
     }
     // A word in the tests' names, whether they can run here, and what they need.
     let needs = [
@@ -87,6 +90,7 @@ fn test(selection: &[&str], filters: &[OsString], runners: &[String]) -> Result 
             has("cmake") && has("mpirun") && has("ninja"),
             "cmake, ninja-build, pybind11-dev and openmpi-bin",
         ),
+        ("with_stores", has("nginx") && has("micromamba"), "nginx and micromamba"),
         ("with_conda", has("micromamba"), "micromamba"),
         (
             "cluster_tools",

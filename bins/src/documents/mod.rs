@@ -40,6 +40,13 @@ pub(crate) struct Machine<'a> {
     pub(crate) settings: Option<Settings>,
 }
 
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct Builds {
+    /// One for each torch, the oldest first.
+    pub(crate) builds: Vec<ext_builder::Report>,
+}
+
 #[cfg(feature = "env-provision")]
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser};
 use ext_builder::settings::Settings;
-use ext_builder::{Environment, Error, Options, Request, Result, flash_attn};
+use ext_builder::{Environment, Error, Options, Request, Result, Version, flash_attn};
 
 use crate::repeated::only;
 use crate::shell::value;
@@ -92,9 +92,9 @@ pub(super) struct BuildArgs {
     /// The interpreter or environment to build for [default: the active one if it has torch, else one in the cache]
     #[arg(long, value_name = "P")]
     python: Option<PathBuf>,
-    /// Build for this torch release, installed in the cache [default: 2.11.0]
+    /// Build for this torch release, installed in the cache. With --wheelhouse it may be repeated [default: 2.11.0]
     #[arg(long, value_name = "V")]
-    torch: Option<String>,
+    torch: Vec<String>,
     /// GPU targets, such as 90, sm_89, "8.0;9.0+PTX", gfx942 or native [default: FLASH_ATTN_CUDA_ARCHS for
     /// flash-attn, TORCH_CUDA_ARCH_LIST or PYTORCH_ROCM_ARCH, the GPUs present, 90]
     #[arg(long, value_name = "LIST")]
@@ -105,6 +105,9 @@ pub(super) struct BuildArgs {
     /// The folder that receives the wheel [default: FLASH_ATTN_WHEEL_DIR for flash-attn, else dist]
     #[arg(long, visible_alias = "output", value_name = "DIR")]
     out: Option<PathBuf>,
+    /// File the wheel in this folder by torch, CUDA and targets, with index pages for pip and uv
+    #[arg(long, value_name = "DIR", conflicts_with = "out")]
+    wheelhouse: Option<PathBuf>,
     /// Install the verified wheel in the target environment
     #[arg(long)]
     install: bool,
@@ -143,7 +146,7 @@ pub(super) struct BuildArgs {
     offline: bool,
     /// Print the plan and what is cached, without downloading or building
     #[arg(long)]
-    pub(super) dry_run: bool,
+    dry_run: bool,
 }
 
 impl FlashAttnArgs {
@@ -187,12 +190,23 @@ impl SourceArgs {
 }
 
 impl BuildArgs {
+    /// The releases that `--torch` names, the oldest first, since its nvcc serves the later ones too.
+    pub(super) fn torches(&self) -> Result<Vec<String>> {
+        let mut torches = self.torch.clone();
+        torches.sort_by_key(|torch| (Version::leading(torch), torch.clone()));
+        torches.dedup();
+        if torches.len() > 1 && self.wheelhouse.is_none() {
+            let message = "the wheels for several torches would all have one name";
+            return Err(Error::input(message, "give --wheelhouse DIR, or one --torch"));
+        }
+        Ok(torches)
+    }
+
     fn into_options(self, env: &Environment) -> Result<Options> {
         let mut options = Options::default();
         options.python = self.python;
-        options.torch = self.torch;
         options.arch = value("--arch", self.arch.into_iter().reduce(|all, more| format!("{all};{more}")))?;
-        options.out = self.out;
+        (options.out, options.wheelhouse) = (self.out, self.wheelhouse);
         options.install = self.install;
         options.jobs = self.jobs;
         options.memory = value("--memory", self.memory)?;

@@ -10,9 +10,12 @@ use std::process::ExitCode;
 use args::{FlashAttnArgs, SourceArgs};
 use clap::{Parser, Subcommand};
 use ext_builder::cache::SharedUse;
-use ext_builder::{CancelToken, Environment, ErrorKind, Event, Report, Result, UnitCounts, flash_attn};
+use ext_builder::{
+    CancelToken, Environment, ErrorKind, Event, Options, Report, Result, UnitCounts, flash_attn,
+};
 use gpurig_host::text::{clock, counted};
 
+use crate::documents::Builds;
 use crate::progress::Display;
 use crate::{shell, slurm};
 
@@ -47,8 +50,13 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         return code;
     }
     shell::main(words, |Cli { command }, json| match command {
-        Command::Build(args) => build(json, args.build.dry_run, |env, cancel, on_event| {
-            ext_builder::build(&args.into_request(env)?, env, cancel, on_event)
+        Command::Build(args) => run(json, |env, cancel| {
+            let (torches, request) = (args.build.torches()?, args.into_request(env)?);
+            build(json, torches, &request.options, |options, on_event| {
+                let mut request = request.clone();
+                request.options = options;
+                ext_builder::build(&request, env, cancel, on_event)
+            })
         }),
         Command::FlashAttn(args) => build_flash_attn((args, json)),
         Command::Hipify(args) => run(json, |env, cancel| args.run(json, env, cancel)),
@@ -62,8 +70,13 @@ pub fn flash_attn_main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn build_flash_attn((args, json): (FlashAttnArgs, bool)) -> ExitCode {
-    build(json, args.build.dry_run, |env, cancel, on_event| {
-        flash_attn::build(&args.into_request(env)?, env, cancel, on_event)
+    run(json, |env, cancel| {
+        let (torches, request) = (args.build.torches()?, args.into_request(env)?);
+        build(json, torches, &request.options, |options, on_event| {
+            let mut request = request.clone();
+            request.options = options;
+            flash_attn::build(&request, env, cancel, on_event)
+        })
     })
 }
 
@@ -71,21 +84,36 @@ fn run(json: bool, job: impl FnOnce(&Environment, &CancelToken) -> Result<()>) -
     shell::run(json, |cancel| job(&Environment::current()?, cancel).map(|()| ExitCode::SUCCESS))
 }
 
+/// Runs `job` for each of `torches`, or once if there are none.
 fn build(
     json: bool,
-    dry_run: bool,
-    job: impl FnOnce(&Environment, &CancelToken, &(dyn Fn(Event) + Sync)) -> Result<Report>,
-) -> ExitCode {
-    run(json, |env, cancel| {
-        let display = Display::new(!dry_run);
-        let report = job(env, cancel, &|event| display.show(event)).map_err(|error| match error.kind() {
-            ErrorKind::Cancelled => error.with_fix("run the same command to resume; finished work is kept"),
-            _ => error,
-        })?;
+    torches: Vec<String>,
+    options: &Options,
+    job: impl Fn(Options, &(dyn Fn(Event) + Sync)) -> Result<Report>,
+) -> Result<()> {
+    let (mut builds, mut options) = (Vec::new(), options.clone());
+    for turn in 0..torches.len().max(1) {
+        options.torch = torches.get(turn).cloned();
+        let display = Display::new(!options.dry_run);
+        let report =
+            job(options.clone(), &|event| display.show(event)).map_err(|error| match error.kind() {
+                ErrorKind::Cancelled => {
+                    error.with_fix("run the same command to resume; finished work is kept")
+                }
+                _ if torches.len() > 1 => error.about(format!("torch {}", torches[turn])),
+                _ => error,
+            })?;
         drop(display);
         present(&report, json);
-        Ok(())
-    })
+        options.preferred_toolkit = report.plan.cuda.as_ref().map(|toolkit| toolkit.root.clone());
+        builds.push(report);
+    }
+    match &builds[..] {
+        _ if !json => {}
+        [only] => shell::print_json(only),
+        _ => shell::print_json(&Builds { builds }),
+    }
+    Ok(())
 }
 
 /// Says how a build was verified, and what it took.
@@ -117,7 +145,7 @@ fn present(report: &Report, json: bool) {
     tell_outcome(report);
     report.timings.iter().for_each(|chart| shell::tell(format_args!("Timings: {}", chart.display())));
     match &report.wheel {
-        _ if json => shell::print_json(report),
+        _ if json => {}
         Some(wheel) => shell::print(wheel.display()),
         None if total == 0 => {
             shell::print(format_args!("{}\n  units     none, or unknown without a download", report.plan))

@@ -9,12 +9,14 @@ use gpurig_host::{CancelToken, Context, Environment, fs, vars};
 use toolchain_probe::Torch;
 
 /// The starts of the variables besides our own that a developer may have set, and that would change a build.
-const SETTINGS: [&str; 13] = [
+const SETTINGS: [&str; 15] = [
+    "AWS_",
     "CMAKE_",
     "CONDA",
     "CUDA",
     "FLASH_",
     "FORCE_",
+    "GOOGLE_",
     "HF_",
     "MOE_",
     "NCCL_",

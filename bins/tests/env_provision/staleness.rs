@@ -116,3 +116,30 @@ fn an_editable_package_is_built_again_if_it_has_compiled_code() {
     let planned = project.ask(&["apply", "--dry-run"]).json()["plan"]["changes"].to_string();
     assert_eq!(planned, r#"["build -e ./mine again, and keep it if it differs"]"#);
 }
+
+#[test]
+#[ignore = "needs uv"]
+fn a_specs_shared_cache_serves_another_project_and_is_no_part_of_the_environment() {
+    let with_extension = |keys: &str| {
+        let project = Project::venv(&format!("{keys}\n[[extensions]]\nsource = './k'\n"));
+        let manifest = "package = { name = 'k', version = '1.0' }\n[[extension]]\nname = 'k'\nframework = 'none'\nsources = ['k.c']";
+        project.write("k/extension.toml", manifest);
+        project.write("k/k.c", &format!("#define VALUE 20 // {}{MODULE}", std::process::id()));
+        project
+    };
+    let moved = |project: &Project, variables: &[(&str, &std::path::Path)]| {
+        let applied = run(project.command(&["apply", "--json"]).envs(variables.to_vec())).succeeded().json();
+        ["fetched", "pushed"].map(|count| applied["builds"][0]["shared_cache"][count].as_u64().unwrap())
+    };
+    let first = with_extension("build = { shared-cache = 'team', push = true }");
+    assert_eq!(moved(&first, &[]), [0, 1]);
+    assert!(first.path("team/gpurig-v1").is_dir());
+    first.edit("'team'", "'${HOME}/elsewhere'");
+    first.edit("true", "false");
+    assert_eq!(first.apply(), "nothing");
+
+    let second = with_extension("build.shared-cache = 'overruled'");
+    let variables =
+        [("GPURIG_SHARED_CACHE", &*first.path("team")), ("GPURIG_CACHE_DIR", &second.path("own"))];
+    assert_eq!(moved(&second, &variables), [1, 0]);
+}

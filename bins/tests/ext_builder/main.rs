@@ -19,9 +19,14 @@ mod rocm;
 mod run;
 #[path = "../common/scratch.rs"]
 mod scratch;
+mod servers;
+mod shared_cache;
 mod sharing;
 mod staleness;
 mod targets;
 mod tiny;
 #[path = "../common/tools.rs"]
 mod tools;
+#[path = "../common/wait.rs"]
+mod wait;
+mod wheelhouse;

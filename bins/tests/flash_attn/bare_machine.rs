@@ -16,7 +16,7 @@ fn an_empty_cache_becomes_a_real_flash_attn_wheel_and_the_newest_torch_costs_one
         command.env("UV_CACHE_DIR", TOOLS.cache.join("uv-downloads"));
         command
     };
-    let built = run(&mut build_for("2.11.0"));
+    let built = run(build_for("2.11.0").args(["--shared-cache", "team", "--push"]));
     assert_eq!(built.units(), (5, 0));
     assert_eq!(built.said("the numerical check did not run").json()["verification"]["gpu_check"], "not-run");
     assert!(
@@ -33,11 +33,26 @@ fn an_empty_cache_becomes_a_real_flash_attn_wheel_and_the_newest_torch_costs_one
     let again = run(build_for("2.11.0").arg("--offline").current_dir(scratch.path("elsewhere")));
     assert_eq!((again.units(), &again.json()["reused"]), ((0, 5), &json!(true)));
 
+    let built_for = built.json()["plan"]["python"].as_str().unwrap().to_owned();
     // It needs Python 3.12 or newer, and C++20. Verification imports the wheel.
     let toolkit = built.json()["plan"]["cuda"]["root"].as_str().unwrap().to_owned();
-    let upgraded = run(build_for("2.16.0").env("CUDA_HOME", toolkit));
+    let upgraded = run(build_for("2.16.0").env("CUDA_HOME", &toolkit));
     assert_eq!(upgraded.said("C++17 is raised, first in flash_api.cpp").units(), (1, 4));
     assert!([built, upgraded].iter().all(|done| !done.stderr.contains("does not compile with")));
+
+    // Somebody else has the same nvcc from wheels, which share a folder with the other libraries that came with torch.
+    let theirs =
+        "cp -alL \"$(echo cache/environments-v2/torch-2.11*/lib/python*/site-packages/nvidia/cu13)\" cu13";
+    scratch.shell(&format!("{theirs}; cp -aln '{toolkit}'/. cu13"));
+    let mut colleague = scratch.bare();
+    colleague.args(SMALLEST).args([
+        "--without",
+        "dropout,alibi,softcap,local,uneven-k",
+        "--shared-cache",
+        "team",
+    ]);
+    colleague.arg("--python").arg(built_for).env("CUDA_HOME", scratch.path("cu13"));
+    assert_eq!(run(colleague.env("GPURIG_CACHE_DIR", scratch.path("another cache"))).units(), (0, 5));
 
     crate::installers::real::pip_and_uv_install_flash_attn_and_causal_conv1d(&scratch.path("cache"));
 }

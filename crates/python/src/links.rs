@@ -35,7 +35,7 @@ impl Link {
 
     /// The last part of its path.
     pub fn file_name(&self) -> String {
-        let encoded = self.0.path().rsplit('/').next().unwrap_or_default();
+        let encoded = self.0.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
         fs::name(percent_encoding::percent_decode_str(encoded).decode_utf8_lossy().as_ref().as_ref())
     }
 
@@ -54,9 +54,9 @@ impl Link {
         self.0.to_file_path().ok().filter(|_| self.0.scheme() == "file")
     }
 
-    /// The wheels in this folder, those that this page of at most 64 MiB links to, or this wheel itself.
-    pub fn wheels(&self, context: &Context) -> Result<Vec<Self>> {
-        let mut links = match self.local_path() {
+    /// What is in this folder, what this page of at most 64 MiB links to, or this wheel itself.
+    pub fn entries(&self, context: &Context) -> Result<Vec<Self>> {
+        Ok(match self.local_path() {
             _ if self.is_wheel() => vec![self.clone()],
             Some(dir) if dir.is_dir() => {
                 fs::list(&dir).iter().filter_map(|path| Url::from_file_path(path).ok()).map(Self).collect()
@@ -66,9 +66,7 @@ impl Link {
                 let page = fetch(&self.0, &IndexSettings::read(context.env)?, context.cancel)?;
                 self.links_in(&String::from_utf8_lossy(&page[..page.len().min(LARGEST_PAGE.0 as usize)]))
             }
-        };
-        links.retain(Self::is_wheel);
-        Ok(links)
+        })
     }
 
     /// Writes the file in the folder `into`, if it has the hash that its address may state.
@@ -82,7 +80,8 @@ impl Link {
         Ok(path)
     }
 
-    fn is_wheel(&self) -> bool {
+    /// Whether it is named like one.
+    pub fn is_wheel(&self) -> bool {
         self.file_name().ends_with(".whl")
     }
 
@@ -139,8 +138,8 @@ mod tests {
         let (dir, cancel) = (tempfile::tempdir().unwrap(), CancelToken::default());
         let mut env = Environment::empty("/");
         let context = Context::new(env.set("PIP_CONFIG_FILE", "/dev/null"), &cancel, &drop);
-        let wheels = Link::new(server.as_str(), &context).unwrap().wheels(&context).unwrap();
-        assert_eq!(wheels.iter().map(Link::file_name).collect::<Vec<_>>(), ["a-1+cu13.whl"]);
+        let wheels = Link::new(server.as_str(), &context).unwrap().entries(&context).unwrap();
+        assert_eq!(wheels.iter().map(Link::file_name).collect::<Vec<_>>(), ["a-1+cu13.whl", "notes.txt"]);
         assert!(!wheels[0].to_string().contains("secret"));
         assert!(wheels[0].fetch(dir.path(), &context).unwrap_err().to_string().contains("SHA-256"));
         assert_eq!(std::fs::read(wheels[0].fetch(dir.path(), &context).unwrap()).unwrap(), b"whole");

@@ -17,11 +17,12 @@ pub(crate) struct Folders {
 }
 
 impl Folders {
-    /// Scratch files go in the cache, and the wheel in `--out` or else `dist`.
+    /// Scratch files go in the cache, and the wheel in `--wheelhouse`, `--out` or else `dist`.
     pub(crate) fn usual(options: &Options, env: &Environment) -> Self {
-        let (origin, out) = match &options.out {
-            Some(out) => ("--out", env.absolute(out)),
-            None => ("the default of --out", env.absolute("dist")),
+        let (origin, out) = match (&options.wheelhouse, &options.out) {
+            (Some(root), _) => ("--wheelhouse", env.absolute(root)),
+            (_, Some(out)) => ("--out", env.absolute(out)),
+            _ => ("the default of --out", env.absolute("dist")),
         };
         let scratch = ScratchDirs { keep: options.keep_files, ..ScratchDirs::default() };
         Self { scratch, named: vec![(origin.into(), out.clone())], out }

@@ -18,6 +18,9 @@ pub struct Options {
     pub python: Option<PathBuf>,
     /// Build for this release of torch, in an environment in the cache, even if the active one has a torch.
     pub torch: Option<String>,
+    /// The folder of a CUDA toolkit to take before the others that are found, if it fits and is no newer than torch's.
+    /// Builds for several torches then share their kernels.
+    pub preferred_toolkit: Option<PathBuf>,
     /// The GPU targets.
     pub arch: Option<ArchList>,
     /// Compile once to the PTX of the oldest target, and assemble that for each. It changes the machine code, and a
@@ -25,6 +28,8 @@ pub struct Options {
     pub ptx_once: bool,
     /// The folder that receives the wheel. The default is `dist`.
     pub out: Option<PathBuf>,
+    /// In place of `out`, a folder in which the wheel is filed by torch, CUDA and targets, with pages for pip and uv.
+    pub wheelhouse: Option<PathBuf>,
     /// Install the verified wheel in the target environment.
     pub install: bool,
     /// The wheel goes to pip or uv, which will install whatever its metadata requires.

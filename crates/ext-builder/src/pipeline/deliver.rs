@@ -6,7 +6,7 @@ use gpurig_host::{Environment, IoContext, Result, fs};
 
 use super::reuse::Finished;
 use super::stages::Pipeline;
-use super::{Report, outputs};
+use super::{Report, outputs, wheelhouse};
 use crate::base::context::BuildContext;
 use crate::base::package::Package;
 use crate::base::report::UnitCounts;
@@ -38,7 +38,7 @@ impl Pipeline<'_> {
         if !self.build.options.timings {
             return Ok(());
         }
-        let chart = report.timings.insert(outputs::chart(self.out, &report.plan.package));
+        let chart = report.timings.insert(outputs::chart(&report.plan.out, &report.plan.package));
         // An empty chart is no reason to lose one that may have taken an hour to make.
         if timeline.spans.is_empty() && chart.is_file() {
             self.build.context.notice("nothing was compiled, so the chart is that of an earlier build");
@@ -56,8 +56,18 @@ impl Pipeline<'_> {
         report: &mut Report,
     ) -> Result<()> {
         let BuildContext { options, context, .. } = self.build;
-        let wheel = self.out.join(fs::name(verified));
+        let wheel = report.plan.out.join(fs::name(verified));
+        let replaced = outputs::other_purpose(&wheel, verified);
         outputs::deliver(verified, &wheel)?;
+        if let Some(purpose) = replaced {
+            let advice =
+                if options.wheelhouse.is_some() { "" } else { "; --wheelhouse keeps such wheels apart" };
+            context
+                .notice(format!("{} replaces a wheel that was made for {purpose}{advice}", fs::name(&wheel)));
+        }
+        if options.wheelhouse.is_some() {
+            wheelhouse::refresh(&report.plan.out)?;
+        }
         if let Some(release) = wheel::release(&fs::name(&wheel)) {
             (report.plan.package, report.plan.version) = release;
         }

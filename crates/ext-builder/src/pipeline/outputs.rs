@@ -12,7 +12,7 @@ use crate::base::options::Options;
 use crate::base::package::Package;
 use crate::compile::timings;
 use crate::toolchain::Target;
-use crate::wheel;
+use crate::wheel::{self, Label};
 
 const WHEEL: Kind = Kind {
     name: "a wheel that gpurig built",
@@ -23,6 +23,9 @@ const WHEEL: Kind = Kind {
 pub(crate) fn check(out: &Path, package: &Package, target: Option<&Target>, options: &Options) -> Result<()> {
     if options.fetch_only {
         return Ok(());
+    }
+    if options.wheelhouse.is_some() {
+        super::wheelhouse::check(out)?;
     }
     if options.timings {
         timings::CHART.check(&chart(out, &package.name))?;
@@ -38,6 +41,23 @@ pub(crate) fn check(out: &Path, package: &Package, target: Option<&Target>, opti
 /// Where the chart of `--timings` goes.
 pub(crate) fn chart(out: &Path, package: &str) -> PathBuf {
     out.join(format!("{}-timings.svg", package_name(package)))
+}
+
+/// What the wheel `old` was made for, as far as `new` is not.
+pub(crate) fn other_purpose(old: &Path, new: &Path) -> Option<String> {
+    let traits = |file| {
+        let Label { archs, torch, cuda, hip, selection, .. } = wheel::label(file).ok()?;
+        let names: Vec<_> = archs.iter().map(ToString::to_string).collect();
+        Some([
+            if names.is_empty() { "the CPU".into() } else { format!("the targets {}", names.join(", ")) },
+            torch.map(|version| format!("torch {version}")).unwrap_or_default(),
+            cuda.map(|it| format!("CUDA {it}")).or(hip.map(|it| format!("HIP {it}"))).unwrap_or_default(),
+            selection.unwrap_or("no flags".into()),
+        ])
+    };
+    let (theirs, ours) = (traits(old).filter(|_| (WHEEL.recognises)(old))?, traits(new)?);
+    let own: Vec<_> = theirs.into_iter().filter(|it| !it.is_empty() && !ours.contains(it)).collect();
+    (!own.is_empty()).then(|| own.join(" and "))
 }
 
 /// Copies the `verified` wheel to `place`.

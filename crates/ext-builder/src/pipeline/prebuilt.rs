@@ -7,6 +7,7 @@ use gpurig_python::{Link, package_name};
 use toolchain_probe::{Arch, WheelReport, codes};
 
 use super::inputs::environment_roots;
+use super::wheelhouse::Shelf;
 use crate::base::context::BuildContext;
 use crate::base::package::Package;
 use crate::cache::{Extent, Variables};
@@ -39,6 +40,8 @@ pub(super) struct Search<'a> {
     pub(super) requirements: &'a Requirements,
     pub(super) package: &'a Package,
     pub(super) wanted: Wanted<'a>,
+    /// Where a wheelhouse would have this build's wheel.
+    pub(super) shelf: Shelf,
 }
 
 impl Search<'_> {
@@ -50,7 +53,7 @@ impl Search<'_> {
         for location in &options.find_links {
             let page = Link::new(location, context).map_err(|error| error.about("--find-links"))?;
             // Whatever keeps a wheel from being found, building is still right.
-            match (!options.offline || !is_remote(&page)).then(|| page.wheels(context)) {
+            match (!options.offline || !is_remote(&page)).then(|| self.wheels_at(&page)) {
                 Some(Ok(links)) => {
                     candidates.extend(links.into_iter().filter(|link| !options.offline || !is_remote(link)))
                 }
@@ -92,8 +95,33 @@ impl Search<'_> {
         Ok(None)
     }
 
+    /// Its own wheels, and if it is a wheelhouse, those of each shelf that could serve, the nearest first.
+    fn wheels_at(&self, page: &Link) -> Result<Vec<Link>> {
+        let BuildContext { context, options, .. } = &self.build;
+        let (mut wheels, others): (Vec<_>, _) = page.entries(context)?.into_iter().partition(Link::is_wheel);
+        let shelves: Vec<_> =
+            others.iter().filter_map(|link| Some((Shelf::parse(&link.file_name())?, link))).collect();
+        let at_hand = shelves.iter().filter(|(_, link)| !options.offline || link.local_path().is_some());
+        let mut fitting: Vec<_> =
+            at_hand.filter_map(|(shelf, link)| Some((shelf.distance(&self.shelf)?, link))).collect();
+        if fitting.is_empty() && !shelves.is_empty() {
+            context.notice(format!(
+                "--find-links: the wheelhouse {page} has no shelf that serves as {}",
+                self.shelf
+            ));
+        }
+        fitting.sort_by_key(|(distance, _)| *distance);
+        for (_, shelf) in fitting {
+            match shelf.entries(context) {
+                Ok(links) => wheels.extend(links.into_iter().filter(Link::is_wheel)),
+                Err(error) => context.notice(format!("--find-links: {error}")),
+            }
+        }
+        Ok(wheels)
+    }
+
     fn try_one(&self, link: &Link) -> Result<Prebuilt> {
-        let Self { build, frontend, target, requirements, package, wanted } = self;
+        let Self { build, frontend, target, requirements, package, wanted, .. } = self;
         let wheel = link.fetch(&build.work.build.join("prebuilt"), &build.context)?;
         let label = wheel::label(&wheel)?;
         if !frontend.is_served_by(&label, package) {

@@ -11,6 +11,7 @@ use super::mode::Mode;
 use super::prebuilt::{Search, Wanted};
 use super::reuse::Finished;
 use super::start::Driver;
+use super::wheelhouse::Shelf;
 use super::{BuildInputs, Report, logs, outputs, reuse};
 use crate::base::context::BuildContext;
 use crate::base::event::Event;
@@ -32,6 +33,7 @@ pub(super) struct Pipeline<'a> {
     pub(super) frontend: &'a dyn Frontend,
     /// Absent where getting it would take a download that is not to be made.
     pub(super) tree: Option<&'a Tree>,
+    /// The folder for the wheel, or the wheelhouse.
     pub(super) out: &'a Path,
 }
 
@@ -73,8 +75,8 @@ impl Pipeline<'_> {
             survey = survey.with_toolkit(options, &context)?;
         }
         let package = self.frontend.package(&survey)?;
-        outputs::check(self.out, &package, survey.target.as_ref(), options)?;
         let mut report = self.planned(&package, &survey);
+        outputs::check(&report.plan.out, &package, survey.target.as_ref(), options)?;
         on_event(Event::Planned(Box::new(report.plan.clone())));
         let Plan { memory, memory_bound_by, .. } = &report.plan;
         if let Some(needs) = package.largest_unit.filter(|needs| memory < needs) {
@@ -103,8 +105,8 @@ impl Pipeline<'_> {
             }
             _ => Wanted::Sdist(release),
         };
-        let search =
-            Search { build: self.build, frontend: self.frontend, target, requirements, package, wanted };
+        let (build, frontend, shelf) = (self.build, self.frontend, Shelf::of(survey));
+        let search = Search { build, frontend, target, requirements, package, wanted, shelf };
         let Some(found) = search.find()? else { return Ok(None) };
         let mut reads = Reads::default();
         if let Some(Variables { names, extent, .. }) = found.variables {
@@ -244,7 +246,10 @@ impl Pipeline<'_> {
             jobs: self.build.parallelism.jobs,
             memory: room.bytes,
             memory_bound_by: room.bound_by,
-            out: self.out.into(),
+            out: match self.build.options.wheelhouse {
+                Some(_) => self.out.join(Shelf::of(survey).to_string()),
+                None => self.out.into(),
+            },
         };
         let revision = |tree| self.driver.source.revision(tree, &package.version, &self.build.context);
         Report::new(plan, self.tree.and_then(revision))

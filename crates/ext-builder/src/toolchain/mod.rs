@@ -78,13 +78,13 @@ impl Survey {
         };
         match survey.requirements.platform {
             Some(Platform::Rocm) => survey.choose_rocm(context)?,
-            Some(_) => survey.choose_cuda(context)?,
+            Some(_) => survey.choose_cuda(options, context)?,
             None => {}
         }
         Ok(survey)
     }
 
-    fn choose_cuda(&mut self, context: &Context) -> Result<()> {
+    fn choose_cuda(&mut self, options: &Options, context: &Context) -> Result<()> {
         let (target, archs) = (self.target.as_ref(), &self.requirements.archs);
         let named = CudaToolkit::from_env(context)?;
         let mut toolkits = CudaToolkit::discover(target.map(|target| &target.python), context);
@@ -102,6 +102,13 @@ impl Survey {
             None => (self.torch_version.as_deref() == Some(target::DEFAULT_TORCH))
                 .then_some(target::DEFAULT_TORCH_CUDA),
         };
+        let is_preferred = |toolkit: &CudaToolkit| {
+            let fits = |wanted| toolkit.version <= wanted && fit::toolkit(toolkit, wanted, archs).is_ok();
+            options.preferred_toolkit.as_ref() == Some(&toolkit.root) && self.cuda_release.is_some_and(fits)
+        };
+        if toolkits.iter().any(is_preferred) {
+            toolkits.retain(is_preferred);
+        }
         (self.cuda, self.compilers) =
             fit::choose(self.cuda_release, named.as_ref(), &toolkits, &self.candidates, archs)?;
         if let (None, Some(wanted), Some(_)) = (&self.cuda, self.cuda_release, target) {

@@ -1,5 +1,7 @@
 //! The executor and the cache together, with the real g++.
 
+mod lookups;
+
 use std::sync::Mutex;
 
 use gpurig_host::{ErrorKind, fs};
@@ -313,9 +315,9 @@ fn each_kind_of_miss_is_explained() {
     let changes: [(Change, &str); 6] = [
         (|project| project.write("a.cpp", "int other;"), "the file changed"),
         (|project| project.flags.push("-DNEW".into()), "its flags changed: added -DNEW"),
-        (|project| project.wrap_compiler(":"), "the compiler changed"),
+        (|project| project.wrap_compiler(":"), "the compiler changed: another g++, wrapper"),
         (|project| project.write("second/value.h", "#define VALUE 0"), "<source>/second/value.h changed"),
-        (|project| project.write("first/value.h", "#define VALUE 0"), "has appeared or gone"),
+        (|project| project.write("first/value.h", "#define VALUE 0"), "has appeared or gone: value.h"),
         (|project| fs::write(&project.entry("o"), "cut").unwrap(), "pruned or damaged"),
     ];
     for (change, reason) in changes {

@@ -84,8 +84,8 @@ pub(super) fn folders(options: &Options, env: &Environment) -> Result<Folders> {
     let keep = env.switch(vars::KEEP_FLASH_BUILD_ARTIFACTS)?.unwrap_or(false) || options.keep_files;
 
     let beside_build = build.as_ref().map(|build| build.join("wheelhouse"));
-    let own_out =
-        options.out.is_none().then(|| variable(vars::FLASH_ATTN_WHEEL_DIR).or(beside_build)).flatten();
+    let is_open = options.out.is_none() && options.wheelhouse.is_none();
+    let own_out = is_open.then(|| variable(vars::FLASH_ATTN_WHEEL_DIR).or(beside_build)).flatten();
     let out = own_out.unwrap_or_else(|| {
         let usual = Folders::usual(options, env);
         named.extend(usual.named);

@@ -1,0 +1,86 @@
+//! Which files beside the headers that were read may come and go without a miss.
+
+use std::process::Command;
+
+use gpurig_host::fs;
+use proptest::prelude::*;
+
+use super::Project;
+
+#[test]
+fn a_header_that_no_live_directive_leads_to_may_come_and_go() {
+    let project = Project::new();
+    project.write("first/early.h", "#if 0\n#include <dead.h>\n#include \"beside.h\"\n#endif\n");
+    project.write("a.cpp", "#include <early.h>\nint a;\n");
+    assert!(!project.hits());
+    for unread in ["second/early.h", "second/dead.h", "first/beside.h"] {
+        project.write(unread, "#error never read\n");
+        assert!(project.hits(), "{unread}: {:?}", project.notices);
+    }
+}
+
+#[test]
+fn a_copy_that_gcc_took_for_the_same_header_counts_as_read() {
+    let project = Project::new();
+    project.write("first/one.h", "#pragma once\n#define VALUE \"old text\"\n");
+    assert!(
+        Command::new("cp")
+            .arg("-p")
+            .args([project.path("first/one.h"), project.path("first/two.h")])
+            .status()
+            .unwrap()
+            .success()
+    );
+    project.write("a.cpp", "#include <one.h>\n#include <two.h>\nconst char *text() { return VALUE; }\n");
+    let project = project
+        .misses_after(|project| project.write("first/two.h", "#undef VALUE\n#define VALUE \"new text\"\n"));
+    assert!(project.object_holds("new text"));
+}
+
+const FOLDERS: [&str; 4] = [".", "quoted", "first", "second"];
+const NAMES: usize = 3;
+
+/// A header that spells its own place, and then reaches for a later one, or for the next of its own name.
+fn header(folder: &str, name: usize, form: usize) -> String {
+    let (own, later) = (format!("<h{name}.h>"), format!("h{}.h", name + 1));
+    let reach = match form {
+        0 => format!("#if __has_include_next({own})\n#include_next {own}\n#endif"),
+        _ if name + 1 == NAMES => String::new(),
+        1 => format!("#include <{later}>"),
+        2 => format!("#include \"{later}\""),
+        3 => format!("#if __has_include(<{later}>)\n\"has \"\n#endif"),
+        4 => format!("#if __has_include(\"{later}\")\n\"near \"\n#endif"),
+        5 => format!("#define S(x) #x\n#include S({later})"),
+        _ => format!("#if 0\n#include <{later}>\n#endif"),
+    };
+    format!("\"{folder}{name} \"\n{reach}\n")
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 6, max_shrink_iters: 20, ..gpurig_fuzz::with_seed(20) })]
+
+    #[test]
+    #[ignore = "takes half a minute: run `cargo xtask ci`"]
+    fn however_headers_come_and_go_an_object_is_what_the_compiler_would_make(
+        forms in prop::collection::vec(0..7usize, FOLDERS.len() * NAMES),
+        toggled in prop::collection::vec(0..FOLDERS.len() * NAMES, 40),
+        source in prop::sample::select(vec!["<h0.h>", "\"h0.h\""]),
+    ) {
+        let mut project = Project::new();
+        project.flags.extend(["-w".into(), "-iquote".into(), project.path("quoted").display().to_string()]);
+        project.write("quoted/unused.h", "");
+        project.write("a.cpp", &format!("const char *text = \"[\"\n#include {source}\n\"]\";\n"));
+        for place in (0..NAMES).map(|name| name * FOLDERS.len() + 3).chain(toggled) {
+            let (folder, name) = (FOLDERS[place % FOLDERS.len()], place / FOLDERS.len());
+            let file = project.path(&format!("{folder}/h{name}.h"));
+            if std::fs::remove_file(&file).is_err() {
+                fs::write(&file, header(folder, name, forms[place])).unwrap();
+            }
+            let mut preprocess = Command::new("g++");
+            let truth = preprocess.args(&project.flags).args(["-E", "-P"]).arg(project.path("a.cpp")).output().unwrap();
+            prop_assert_eq!(project.build(&["a.cpp"]).is_ok(), truth.status.success());
+            let text = String::from_iter(String::from_utf8(truth.stdout).unwrap().split('"').skip(1).step_by(2));
+            prop_assert!(!truth.status.success() || project.object_holds(&text), "not {text}");
+        }
+    }
+}
