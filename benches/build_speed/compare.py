@@ -12,13 +12,15 @@ import tempfile
 from pathlib import Path
 
 from bench import Bench
+from sharing import beside_sccache, distance
 from slices import attention, cold, headers, shapes, targets
 from wheels import complete, hopper, llama
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in [cold, shapes, targets, headers, attention, llama, complete, hopper]}
-    listing = "\n".join(f"  {name:10} {case.__doc__}" for name, case in cases.items())
+    every = [cold, shapes, targets, headers, attention, llama, complete, hopper, beside_sccache, distance]
+    cases = {case.__name__: case for case in every}
+    listing = "\n".join(f"  {name:15} {case.__doc__}" for name, case in cases.items())
     parser = argparse.ArgumentParser(
         "cargo xtask bench", epilog=f"cases:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -26,6 +28,7 @@ def main() -> None:
     parser.add_argument("--cores", type=int, default=2, help="the most cores for each side (default: 2)")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="keep every Nth unit in `headers`")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder, and leave it")
+    parser.add_argument("--newer-python", metavar="PYTHON", help="one with a newer torch, for `beside_sccache`")
     for name in ["--ext-builder", "--flash-attn", "--transformer-engine", "--xformers"]:
         parser.add_argument(name, type=lambda path: Path(path).absolute(), required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()

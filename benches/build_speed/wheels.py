@@ -9,12 +9,16 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from bench import HERE, KERNELS, PLAIN_MACROS, Bench, Rows, attention_times, beside_import, row, same_code
+from machine_code import kernels
+from sharing import ANOTHER_TORCH, colleague, moved
 from sides import Result, Side, baseline, ours, run, unpack, upstream_objects
 
 # For the same target as upstream's build.
@@ -25,7 +29,7 @@ COMPLETE_BUILD_IN_UNITS = 6.26
 HOPPER = "third_party/flash-attention/hopper"
 SAMPLED_UNITS = 10
 # A unit that takes longer counts as this long, which errs against us.
-SAMPLE_SECONDS = 180
+SAMPLE_SECONDS = 330
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -47,14 +51,16 @@ def details(built: Result) -> Rows:
     yield f"| Each estimate of the time left from the first unit's end, over the true time | | {shown} | |"
 
 
-def scaled(bench: Bench, what: str, build: Side, built: list[Result]) -> Rows:
-    """A build, and another after a new torch, beside the reference unit. The first is left in `built`."""
+def scaled(bench: Bench, what: str, build: Side, built: list[Result]) -> Generator[str, None, float]:
+    """A build, and another after a new torch, beside the reference unit. The first is left in `built`.
+
+    Returns the seconds of upstream's complete build.
+    """
     reference = baseline(bench.upstream(), [REFERENCE_UNIT])
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run, reference, CORES)
         built.append(run(build, CORES))
-        # As a new torch would, this changes the key of the host unit and of no kernel.
-        upgraded = run(replace(build, env={**build.env, "CPPFLAGS": "-DANOTHER_TORCH"}), CORES)
+        upgraded = run(replace(build, env={**build.env, **ANOTHER_TORCH, "GPURIG_PUSH": "0"}), CORES)
         # The unit's wall time would flatter us, since it waits for a core whenever the build fills them all.
         unit = running.result().cpu
     title = f"{what} on {len(CORES)} cores, beside upstream's complete build on 16, scaled from {unit:.0f} s"
@@ -62,12 +68,14 @@ def scaled(bench: Bench, what: str, build: Side, built: list[Result]) -> Rows:
     yield from details(built[0])
     compiled = upgraded.report()["units"]["compiled"]
     yield row(f"After a torch upgrade, compiling {compiled} unit", unit * COMPLETE_BUILD_IN_UNITS, upgraded.wall)
+    return unit * COMPLETE_BUILD_IN_UNITS
 
 
 def llama(bench: Bench) -> Rows:
     """The README's wheel on 16 cores, and its kernels beside upstream's on an sm_90 GPU."""
     built: list[Result] = []
     yield from scaled(bench, "A Llama wheel", bench.flash_attn(*LLAMA, "--timings"), built)
+    yield from beside_import(bench, bench.flash_attn(*LLAMA))
     source, site = bench.upstream("narrowed"), bench.site(built[0])
     stems = ["flash_api", *(path.stem for path in source.glob(f"{KERNELS}/*_hdim128_bf16*.cu"))]
     run(baseline(source, stems, macros=PLAIN_MACROS), CORES)
@@ -82,10 +90,21 @@ def llama(bench: Bench) -> Rows:
 
 
 def complete(bench: Bench) -> Rows:
-    """The complete wheel, on 16 cores."""
-    build = bench.flash_attn("--arch", "90", "--timings")
-    yield from scaled(bench, "The complete wheel", build, [])
-    yield from beside_import(bench, build)
+    """The complete wheel on 16 cores, and then another user's from the shared cache that it has filled."""
+    built: list[Result] = []
+    with tempfile.TemporaryDirectory() as shared:
+        build = bench.flash_attn("--arch", "90", "--timings")
+        filling = replace(build, env={**build.env, "GPURIG_SHARED_CACHE": f"{shared}/store", "GPURIG_PUSH": "1"})
+        upstream = yield from scaled(bench, "The complete wheel", filling, built)
+        for what, variables in [("the same torch", {}), ("another torch", ANOTHER_TORCH)]:
+            side = colleague(bench, Path(shared), built[0], "--arch", "90")
+            served = run(replace(side, env={**side.env, **variables}), CORES)
+            yield row(f"Another user, from the shared cache with {what}: {moved(served)}", upstream, served.wall)
+    reference = kernels((bench.folder / "upstream").glob("build/**/*.o"))
+    own = kernels(bench.site(built[0]).glob("*.so"))
+    kept = reference.keys() & own.keys()
+    counts = f"{len(reference)} | {len(kept)} | {sum(reference[name] == own[name] for name in kept)}"
+    yield f"| The reference unit's kernels, and how many of ours have the same machine code | {counts} |"
 
 
 def hopper(bench: Bench) -> Rows:
@@ -100,11 +119,18 @@ def hopper(bench: Bench) -> Rows:
         ninja = [shutil.which("ninja") or sys.exit("ninja is not on PATH"), "-C", str(folder), "-t", "commands", path]
         command = subprocess.check_output(ninja, text=True).strip()
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        return run(Side(["sh", "-c", f"timeout {SAMPLE_SECONDS} {command} || [ $? = 124 ]"]), CORES).wall
+        result = run(Side(["sh", "-c", f"timeout {SAMPLE_SECONDS} {command} || [ $? = 124 ]"]), CORES)
+        print(f"{Path(path).stem}: {result.cpu:.0f} s of CPU time in {result.wall:.0f} s", file=sys.stderr, flush=True)
+        # The compilers that are cut short are waited for by nobody, so their CPU time is not counted.
+        return SAMPLE_SECONDS if result.wall >= SAMPLE_SECONDS else result.cpu
 
+    yield f"| A Llama wheel of version 3 | | {built.wall:.0f} s | |"
     yield from details(built)
-    # From the cache of the case `llama`, if that has run.
-    earlier = bench.site(run(bench.flash_attn(*LLAMA, name="../llama/ours"), CORES))
+    # From the cache of an earlier case, if one has run.
+    name = "complete" if bench.folder.with_name("complete").is_dir() else "llama"
+    earlier = bench.site(
+        run(bench.flash_attn(*LLAMA[: 2 if name == "complete" else None], name=f"../{name}/ours"), CORES)
+    )
     with ThreadPoolExecutor(SAMPLED_UNITS) as pool:
         running = pool.map(sampled, random.Random(0).sample(sorted(objects.values()), SAMPLED_UNITS))
         later = bench.site(built)

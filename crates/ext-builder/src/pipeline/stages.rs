@@ -192,8 +192,14 @@ impl Pipeline<'_> {
         let variables =
             Variables::of_wheel(reads, context.env, &environment_roots(&target, options, context.env));
         let label = label(&report.plan, options.ptx_once, source.or(digest), variables);
-        let wheel = wheel::relabel(&raw, &work.build, &label, package)?;
-        let proof = self.prove(&wheel, package, &verifier, &record, &binaries)?;
+        let labelled = wheel::relabel(&raw, &work.build.join("labelled"), &label, package)?;
+        // Each takes seconds, and compressing changes no member.
+        let (proof, wheel) = std::thread::scope(|scope| {
+            let compressing = scope.spawn(|| wheel::compress(&labelled, &work.build));
+            let proof = self.prove(&labelled, package, &verifier, &record, &binaries);
+            (proof, compressing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        let (proof, wheel) = (proof?, wheel?);
         report.inputs =
             tools.filter(|_| is_provided).map(|tools| BuildInputs::new(self, tools, reads, &target));
         if let (Some(wheel_cache), Some(finished)) = (wheel_cache, Finished::of(&wheel, &proof, report))

@@ -111,7 +111,7 @@ fn in_metadata(member: &str) -> Option<(&str, &str)> {
 }
 
 /// Copies `wheel` into `dir` under the name for `package`, adding `label` to its metadata and the package's remark to
-/// its summary. The other members are compressed only if they are not yet.
+/// its summary.
 pub(crate) fn relabel(wheel: &Path, dir: &Path, label: &Label, package: &Package) -> Result<PathBuf> {
     let file = fs::name(wheel);
     let name = Name::parse(&file, package.variant.as_deref()).ok_or_else(|| {
@@ -144,7 +144,7 @@ fn write_relabelled(
                 original.by_index(index)?.read_to_string(&mut record)?;
             }
             Some((_, LABEL)) => {}
-            _ => copy_member(&mut original, index, &mut copy)?,
+            _ => copy.raw_copy_file(original.by_index_raw(index)?)?,
         }
     }
     if let Some((remark, start)) = remark.zip(metadata.find("\nSummary:")) {
@@ -168,19 +168,26 @@ fn write_relabelled(
     copy.finish().map(drop)
 }
 
-fn copy_member(
-    original: &mut ZipArchive<File>,
-    index: usize,
-    copy: &mut ZipWriter<&mut File>,
-) -> ZipResult<()> {
-    let member = original.by_index_raw(index)?;
-    if member.compression() != CompressionMethod::Stored || member.size() == 0 {
-        return copy.raw_copy_file(member);
-    }
-    drop(member);
-    let mut member = original.by_index(index)?;
-    copy.start_file(member.name()?, member.options().compression_method(CompressionMethod::Deflated))?;
-    Ok(std::io::copy(&mut member, copy).map(drop)?)
+/// Copies `wheel` into `dir`, compressing each member that is not compressed yet.
+pub(crate) fn compress(wheel: &Path, dir: &Path) -> Result<PathBuf> {
+    let write = |output: &mut File| -> ZipResult<()> {
+        let (mut original, mut copy) = (ZipArchive::new(File::open(wheel)?)?, ZipWriter::new(output));
+        for index in 0..original.len() {
+            let member = original.by_index_raw(index)?;
+            if member.compression() != CompressionMethod::Stored || member.size() == 0 {
+                copy.raw_copy_file(member)?;
+                continue;
+            }
+            drop(member);
+            let mut member = original.by_index(index)?;
+            copy.start_file(member.name()?, member.options().compression_method(CompressionMethod::Deflated))?;
+            std::io::copy(&mut member, &mut copy)?;
+        }
+        copy.finish().map(drop)
+    };
+    let to = dir.join(fs::name(wheel));
+    fs::publish(&to, |output| write(output).map_err(Into::into).cannot("compress", wheel))?;
+    Ok(to)
 }
 
 /// Unpacks `wheel` in place of whatever `into` held.

@@ -37,6 +37,27 @@ fn a_copy_that_gcc_took_for_the_same_header_counts_as_read() {
     assert!(project.object_holds("new text"));
 }
 
+/// What 0.1.0 named the object of this project.
+const NAME_IN_FORMAT_1: &str = "GOLDEN.o";
+
+#[test]
+fn an_object_of_0_1_0_is_found_and_renamed_only_while_its_headers_are_the_same() {
+    let mut project = Project::new();
+    project.flags.push("-nostdinc".into());
+    project.write("first/near.h", "#if __has_include(<absent.h>)\n#endif\n#include \"value.h\"\n");
+    project.write("second/near.h", "#error shadowed\n");
+    project.write("a.cpp", "#include <near.h>\nconst char *text() { return VALUE; }\n");
+    assert!(!project.hits());
+    let (new, old) = (project.entry("o"), project.entry("o").with_file_name(NAME_IN_FORMAT_1));
+    std::fs::rename(&new, &old).unwrap();
+
+    project.write("second/absent.h", "");
+    assert!(!project.hits());
+    std::fs::remove_file(project.path("second/absent.h")).unwrap();
+    assert!(project.hits() && project.object_holds("old text"));
+    assert!(new.exists() && !old.exists());
+}
+
 const FOLDERS: [&str; 4] = [".", "quoted", "first", "second"];
 const NAMES: usize = 3;
 

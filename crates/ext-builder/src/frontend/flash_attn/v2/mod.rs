@@ -8,6 +8,7 @@ mod layout;
 mod light;
 mod limits;
 mod shapes;
+mod softcap;
 mod transformer_engine;
 mod units;
 

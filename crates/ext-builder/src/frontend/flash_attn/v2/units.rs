@@ -12,6 +12,7 @@ use super::kernel::{KERNEL_DIR, Kernel, Pass};
 use super::layout::Layout;
 use super::light::Light;
 use super::shapes::Shapes;
+use super::softcap;
 use crate::base::unit::{BRANCHES_OPTION, Compiler, Unit, take_options, virtual_arch};
 use crate::frontend::flash_attn::guards;
 use crate::frontend::flash_attn::parts::{self, Launches};
@@ -37,7 +38,8 @@ impl Template {
         if !file.is_file() {
             return Ok(Self::default());
         }
-        let (shapes, guarded) = Shapes::read(&std::fs::read_to_string(&file).cannot("read", &file)?);
+        let header = std::fs::read_to_string(&file).cannot("read", &file)?;
+        let (shapes, guarded) = Shapes::read(&softcap::never_with_dropout(&header));
         let routed = LAUNCHES.route(&guarded);
         fs::write(&file, routed.as_ref().unwrap_or(&guarded))?;
         Ok(Self { shapes, allows_parts: routed.is_some() })
