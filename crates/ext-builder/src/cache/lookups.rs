@@ -8,6 +8,7 @@
 //! `__has_include` also minds files that are never read, and `#include_next` those behind the first.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -86,21 +87,30 @@ pub(super) fn replay(
         sizes: scans.iter().map(|scan| scan.stat.size).collect(),
         newest: None,
     };
-    let mut outcomes: BTreeMap<&str, blake3::Hasher> = BTreeMap::new();
+    let mut outcomes: BTreeMap<&str, String> = BTreeMap::new();
+    // The searches for one name follow each other, and most end in the same listed folder.
+    let mut last_listed = (None, Vec::new());
     for (name, search, beside) in searches {
         let first = beside.map(|file| (0, own_dirs.get(file).unwrap_or(&working_dir)));
         let listed = || (1..).zip(&search_dirs);
-        let mut ends = replay.ends(name, search, first.into_iter().chain(listed()));
+        let is_near = first.is_some_and(|(_, dir)| replay.snapshot.stat(&place(dir, name)).is_some());
+        let mut ends = if is_near {
+            replay.ends(name, search, first.into_iter().chain(listed()))
+        } else {
+            if last_listed.0 != Some((name, search)) {
+                last_listed = (Some((name, search)), replay.ends(name, search, listed()));
+            }
+            last_listed.1.clone()
+        };
         // Names in angle brackets skip those, and so may be ones that a macro spells.
         if beside.is_none() && identity.quote_dirs > 0 {
             ends.extend(replay.ends(name, search, listed().skip(identity.quote_dirs)));
         }
         if !ends.is_empty() {
-            let line = format!("{} {beside:?} {ends:?}\n", search as u8);
-            outcomes.entry(name).or_default().update(line.as_bytes());
+            let _ = writeln!(outcomes.entry(name).or_default(), "{} {beside:?} {ends:?}", search as u8);
         }
     }
-    let lookups = outcomes.into_iter().map(|(name, outcome)| (name.into(), outcome.finalize()));
+    let lookups = outcomes.into_iter().map(|(name, outcome)| (name.into(), blake3::hash(outcome.as_bytes())));
     (lookups.collect(), replay.newest)
 }
 

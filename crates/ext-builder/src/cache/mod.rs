@@ -8,6 +8,7 @@ mod compiler;
 mod depfile;
 mod entries;
 mod explain;
+mod finder;
 mod format_1;
 mod inputs;
 mod key;
@@ -31,6 +32,7 @@ use std::time::SystemTime;
 pub(crate) use compiler::tools_key;
 use compiler::{Identity, Inspector};
 use entries::Entries;
+pub(crate) use finder::Finder;
 use gpurig_host::{CancelToken, Environment, IoContext};
 pub(crate) use inputs::{ChangeTime, TARGET_LIST_MACRO, change_time};
 use inputs::{Fingerprint, Snapshot};
@@ -75,51 +77,6 @@ pub(crate) struct ObjectAddress {
     fingerprint: String,
     /// The key of its source file.
     file: String,
-}
-
-/// Looks units up. It reads each header once, so use it for one pass only.
-pub(crate) struct Finder<'a> {
-    cache: &'a Cache,
-    snapshot: Snapshot,
-}
-
-impl Finder<'_> {
-    pub(crate) fn find(&mut self, unit: &Unit, key: &CommandKey) -> Option<Found> {
-        let cache = self.cache;
-        cache.entries.input_lists(&key.hash).find_map(|inputs| {
-            let fingerprint = cache.fingerprint(&mut self.snapshot, &inputs, unit, key).ok()?;
-            let object = cache.entries.object(&key.hash, &fingerprint.hash);
-            Some(Found {
-                object: object.or_else(|| self.migrate(unit, key, &inputs, &fingerprint))?,
-                names_target_list: fingerprint.names_target_list,
-                address: cache.address(unit, key, inputs, &fingerprint),
-            })
-        })
-    }
-
-    /// The object that 0.1.0 stored for these files, which then gets its new name.
-    fn migrate(
-        &mut self,
-        unit: &Unit,
-        key: &CommandKey,
-        inputs: &[String],
-        new: &Fingerprint,
-    ) -> Option<Vec<u8>> {
-        let (cache, files) = (self.cache, self.cache.locate(inputs));
-        let old =
-            format_1::fingerprint(&mut self.snapshot, (inputs, &files), &key.identity, &unit.dir).ok()?;
-        let object = cache.entries.object(&key.hash, &old).filter(|_| new.volatile.is_none())?;
-        if cache.keep(unit, key, inputs, new, &object).is_ok() {
-            cache.entries.remove_object(&key.hash, &old);
-        }
-        Some(object)
-    }
-}
-
-impl Drop for Finder<'_> {
-    fn drop(&mut self) {
-        self.cache.watch.add(self.snapshot.paths());
-    }
 }
 
 /// Everything about a unit but the headers that it reads.
@@ -172,7 +129,7 @@ impl Cache {
     }
 
     pub(crate) fn finder(&self) -> Finder<'_> {
-        Finder { cache: self, snapshot: Snapshot::default() }
+        Finder::new(self)
     }
 
     /// Whether a file in the depfile of `unit` could make its code depend on the other GPU targets. In doubt, one does.

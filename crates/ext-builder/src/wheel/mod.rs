@@ -180,7 +180,10 @@ pub(crate) fn compress(wheel: &Path, dir: &Path) -> Result<PathBuf> {
             }
             drop(member);
             let mut member = original.by_index(index)?;
-            copy.start_file(member.name()?, member.options().compression_method(CompressionMethod::Deflated))?;
+            copy.start_file(
+                member.name()?,
+                member.options().compression_method(CompressionMethod::Deflated),
+            )?;
             std::io::copy(&mut member, &mut copy)?;
         }
         copy.finish().map(drop)

@@ -14,6 +14,7 @@ mod upload;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -61,7 +62,7 @@ pub(crate) struct Offer<'u> {
     unit: &'u Unit,
     key: &'u CommandKey,
     inputs: Vec<String>,
-    fingerprint: Fingerprint,
+    fingerprint: Rc<Fingerprint>,
 }
 
 impl Offer<'_> {
@@ -128,7 +129,7 @@ impl<'a> SharedCache<'a> {
         let index = state.indexes.get(&layout::index(&key.hash));
         let index = index.filter(|_| matches!(state.connection, Connection::Open(_)));
         let offer = |inputs: &Vec<String>| {
-            let fingerprint = finder.cache.fingerprint(&mut finder.snapshot, inputs, unit, key).ok()?;
+            let fingerprint = finder.lasting_fingerprint(inputs, unit, key)?;
             fingerprint.volatile.is_none().then(|| Offer { unit, key, inputs: inputs.clone(), fingerprint })
         };
         let offers = index.into_iter().flat_map(|index| &index.input_lists).filter_map(offer);

@@ -28,17 +28,21 @@ pub(super) fn fetch(executor: &Executor, finder: &mut Finder, bundles: &[Bundle]
     loop {
         executor.cancel.check()?;
         let (mut offered, mut wanted): (HashMap<_, Vec<Offer>>, _) = (HashMap::new(), Vec::new());
+        let mut has_all = true;
         for bundle in &lacking {
-            let (_, pieces) = best_form(bundle, &mut |piece| {
+            let (share, pieces) = best_form(bundle, &mut |piece| {
                 let Ok(key) = &piece.key else { return false };
                 let offers = || shared.offers(finder, &piece.unit, key);
                 local.contains(&key.hash) || !offered.entry(&key.hash).or_insert_with(offers).is_empty()
             });
+            has_all &= share == 1.0;
             let keys = pieces.into_iter().filter_map(|piece| piece.key.as_ref().ok());
             wanted.extend(keys.filter_map(|key| offered.remove(&key.hash)).flatten());
         }
         if wanted.is_empty() {
             return Ok(());
+        } else if has_all {
+            (executor.on_last_stretch)();
         }
         local.extend(shared.fetch(executor.cache, &wanted));
     }

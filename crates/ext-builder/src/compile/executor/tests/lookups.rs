@@ -38,7 +38,7 @@ fn a_copy_that_gcc_took_for_the_same_header_counts_as_read() {
 }
 
 /// What 0.1.0 named the object of this project.
-const NAME_IN_FORMAT_1: &str = "GOLDEN.o";
+const NAME_IN_FORMAT_1: &str = "8c9524468a7c60775dd02cc3db17bfe46d397ffebd0869ead830b485cd2b57af.o";
 
 #[test]
 fn an_object_of_0_1_0_is_found_and_renamed_only_while_its_headers_are_the_same() {
