@@ -41,6 +41,15 @@ const USED_BY_ONE_GPU: [(u32, [f64; 2]); 7] = [
     (192, [1.0, 0.5]),
     (256, [0.55, 0.45]),
 ];
+/// Where dropout has a tile shape of its own, and the share of the kernels that are not for softcap with dropout.
+const OWN_SHAPE_FOR_DROPOUT: [(u32, Pass); 5] = [
+    (32, Pass::Backward),
+    (64, Pass::Forward),
+    (96, Pass::Backward),
+    (128, Pass::Forward),
+    (192, Pass::Forward),
+];
+const NOT_REFUSED: f64 = 0.76;
 /// What a file that is merged with its twin still spends on its own first kernels.
 const NOT_SHARED_WITH_TWIN: f64 = 10.0;
 /// What the split-KV files have in common with the forward ones.
@@ -73,7 +82,10 @@ impl Kernel {
         let fixed = FIRST_KERNEL[pass] + HELPERS[pass];
         let all_others =
             f64::from(if self.causal { causal } else { plain }) - TORCHS_HEADERS - fixed - second_shape;
-        let others = all_others * (self.count(variants.has) - 1.0) / (self.count(&|_| true) - 1.0);
+        let mut others = all_others * (self.count(variants.has) - 1.0) / (self.count(&|_| true) - 1.0);
+        if (variants.has)(Feature::Dropout) && OWN_SHAPE_FOR_DROPOUT.contains(&(self.bucket, self.pass)) {
+            others *= NOT_REFUSED;
+        }
         Cost {
             seconds: fixed + if variants.has_one_shape { others * used } else { others + second_shape },
             memory: if self.pass == Pass::Backward { BACKWARD_MEMORY } else { FORWARD_MEMORY },
