@@ -247,6 +247,17 @@ fn another_target_is_fetched_alone_and_joined_to_one_that_is_here() {
     assert_eq!((both.moved(), both.units(), both.targets()), ((1, 0), (0, 2), r#"["sm_80","sm_90"]"#.into()));
 }
 
+#[test]
+#[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
+fn the_cuda_home_of_an_activated_environment_hits_what_its_nvcc_built_elsewhere() {
+    let (first, second) = (Scratch::of_manifest(), Scratch::of_manifest());
+    let args = ["--arch", "90", "--push", "--shared-cache"];
+    assert_eq!(run(first.build("source", &args).arg(first.path("team"))).moved(), (0, 2));
+    let assembled = &fs::list(&first.path("cache/cuda-homes-v1"))[0];
+    let served = run(second.build("source", &args).arg(first.path("team")).env("CUDA_HOME", assembled));
+    assert_eq!((served.moved(), served.units()), ((2, 0), (0, 2)));
+}
+
 const FILES: usize = 6;
 
 /// Its module's value has one digit from each file, so any object in another's place shows.
@@ -348,6 +359,10 @@ fn as_root_two_users_of_a_group_fill_mend_and_prune_one_folder() {
         as_user(61002, "61002", "push")["error"]["message"].as_str().unwrap().contains("Permission denied")
     );
     assert_eq!(first.shell(&format!("stat -c '%g %a' {shown}/team/*/* | sort -u")), "61000 660\n");
+
+    first.shell(&format!("chmod 0 $(ls {shown}/team/*/*.o)"));
+    assert_eq!(as_user(61002, "61000", "push")["objects"], 7);
+    first.shell(&format!("chmod 660 {shown}/team/*/*.o"));
 
     first.shell(&format!("touch -d '2 days ago' {shown}/team/*/*"));
     assert_eq!(as_user(61002, "61000", "prune --older-than 1d --dry-run")["removed"], 13);

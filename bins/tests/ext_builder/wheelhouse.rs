@@ -117,6 +117,8 @@ fn a_wheel_for_something_else_is_not_replaced_in_silence_and_a_strangers_page_no
 
     scratch.write("site/index.html", "<h1>Our lab</h1>");
     build(&["--arch", "90", "--wheelhouse", "site"]).failed(2, "is not a page of a wheelhouse");
+    scratch.shell("mkdir -m 2770 wheels");
     let filed = build(&["--arch", "90", "--wheelhouse", "wheels"]);
+    assert_eq!(scratch.shell("find wheels -printf '%y %m\\n' | sort -u"), "d 2770\nf 660\n");
     assert_eq!(filed.wheel().parent().unwrap(), scratch.path("wheels/cu13.0-sm90"));
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use gpurig_host::cache_folder::CacheFolder;
-use gpurig_host::{Context, IoContext, Result, fs, shell};
+use gpurig_host::{ByteSize, Context, IoContext, Result, fs, shell, text};
 use toolchain_probe::{CudaToolkit, Python};
 
 use crate::{digest, inventory};
@@ -48,6 +48,13 @@ pub fn assemble(toolkit: &CudaToolkit, python: &Python, context: &Context) -> Re
         })
     })?;
     Ok(home)
+}
+
+/// The toolkit that `home` was assembled around, if it was.
+pub fn origin(home: &Path) -> Option<PathBuf> {
+    let script = text::read(&home.join("bin/nvcc"), ByteSize::mib(1)).ok()?;
+    let words = shlex::split(script.split_once(SEARCH_HERE)?.1)?;
+    Some(Path::new(words.get(1)?).parent()?.parent()?.into())
 }
 
 /// Each link with its target. The toolkit's own files win over the environment's.

@@ -5,6 +5,7 @@ pub(crate) mod diagnose;
 pub(crate) mod event;
 pub(crate) mod failure;
 pub(crate) mod folders;
+pub(crate) mod group;
 pub(crate) mod names;
 pub(crate) mod options;
 pub(crate) mod package;

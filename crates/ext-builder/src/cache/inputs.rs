@@ -98,6 +98,7 @@ pub(super) struct Fingerprint {
 pub(super) struct Snapshot {
     scans: HashMap<PathBuf, Rc<Scan>>,
     stats: HashMap<String, Option<Stat>>,
+    real_paths: HashMap<String, Option<PathBuf>>,
 }
 
 impl Snapshot {
@@ -158,6 +159,14 @@ impl Snapshot {
             return *known;
         }
         *self.stats.entry(path.into()).or_insert(Stat::of(path.as_ref()))
+    }
+
+    /// Whether both lead to one entry of one folder.
+    pub(super) fn is_one_place(&mut self, one: &str, other: &str) -> bool {
+        let [one, other] = [one, other].map(|path| {
+            self.real_paths.entry(path.into()).or_insert_with(|| Path::new(path).canonicalize().ok()).clone()
+        });
+        one.is_some() && one == other
     }
 
     pub(super) fn scan_all(&mut self, files: &[PathBuf]) -> Result<Vec<Rc<Scan>>, Uncacheable> {

@@ -24,6 +24,7 @@ pub(super) struct Mention {
     pub(super) name: String,
     /// Whether it is first looked for beside that file.
     pub(super) is_quoted: bool,
+    is_query: bool,
     search: Search,
 }
 
@@ -40,12 +41,13 @@ impl Mention {
     /// `text` runs from the directive or the operator to the end of the name. `None` if it spells no name.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (word, name) = text.split_once(['<', '"'])?;
+        let is_query = !word.starts_with('#');
         let search = match word.to_lowercase().contains("_next") {
             true => Search::Next,
-            false if word.starts_with('#') => Search::Include,
-            false => Search::Query,
+            false if is_query => Search::Query,
+            false => Search::Include,
         };
-        Some(Self { name: name[..name.len() - 1].into(), is_quoted: name.ends_with('"'), search })
+        Some(Self { name: name[..name.len() - 1].into(), is_quoted: name.ends_with('"'), is_query, search })
     }
 }
 
@@ -71,7 +73,11 @@ pub(super) fn replay(
     searches.extend(forced.map(|name| (name, Search::Include, Some(files.len()))));
     for (file, scan) in scans.iter().enumerate() {
         let own = scan.mentions.iter();
-        searches.extend(own.map(|it| (it.name.as_str(), it.search, it.is_quoted.then_some(file))));
+        searches.extend(own.clone().map(|it| (it.name.as_str(), it.search, it.is_quoted.then_some(file))));
+        // It may stand in a macro, and then begins beside whichever file uses that.
+        for query in own.filter(|it| it.is_quoted && it.is_query) {
+            searches.extend((0..files.len()).map(|user| (query.name.as_str(), query.search, Some(user))));
+        }
         if scan.has_computed_include {
             searches.extend(found_as.iter().map(|&name| (name, Search::Include, Some(file))));
         }
@@ -82,11 +88,14 @@ pub(super) fn replay(
 
     let mut replay = Replay {
         snapshot,
-        by_inode: scans.iter().map(|scan| (scan.stat.file, scan.hash)).collect(),
+        by_inode: HashMap::new(),
         by_contents: scans.iter().map(|scan| scan.hash).collect(),
         sizes: scans.iter().map(|scan| scan.stat.size).collect(),
         newest: None,
     };
+    for (path, scan) in paths.iter().zip(scans) {
+        replay.by_inode.entry(scan.stat.file).or_default().push((path, scan.hash));
+    }
     let mut outcomes: BTreeMap<&str, String> = BTreeMap::new();
     // The searches for one name follow each other, and most end in the same listed folder.
     let mut last_listed = (None, Vec::new());
@@ -130,14 +139,14 @@ pub(super) fn place(dir: &str, name: &str) -> String {
 struct Replay<'a> {
     snapshot: &'a mut Snapshot,
     /// These three are of the files that were read.
-    by_inode: HashMap<(u64, u64), blake3::Hash>,
+    by_inode: HashMap<(u64, u64), Vec<(&'a str, blake3::Hash)>>,
     by_contents: HashSet<blake3::Hash>,
     sizes: HashSet<u64>,
     newest: Option<(ChangeTime, PathBuf)>,
 }
 
 impl Replay<'_> {
-    /// The matches that matter among the numbered `dirs`, each with its hash if it was read.
+    /// The matches that matter among the numbered `dirs`, each with what was read of it.
     fn ends<'d>(
         &mut self,
         name: &str,
@@ -148,9 +157,9 @@ impl Replay<'_> {
         for (number, dir) in dirs {
             let path = place(dir, name);
             let Some(stat) = self.snapshot.stat(&path) else { continue };
-            let hash = self.hash_if_read(&path, stat);
-            if hash.is_some() || search != Search::Include {
-                ends.push((number, hash.map(|hash| hash.to_string())));
+            let read = self.what_was_read(&path, stat);
+            if read.is_some() || search != Search::Include {
+                ends.push((number, read));
             }
             if self.newest.as_ref().is_none_or(|(time, _)| stat.changed > *time) {
                 self.newest = Some((stat.changed, path.into()));
@@ -162,12 +171,15 @@ impl Replay<'_> {
         ends
     }
 
-    /// A link counts, since the depfile may name only its target. So does a copy, which GCC takes for the same file
-    /// under `#pragma once`, and does not list.
-    fn hash_if_read(&mut self, path: &str, stat: Stat) -> Option<blake3::Hash> {
-        self.by_inode.get(&stat.file).copied().or_else(|| {
-            let scan = self.sizes.contains(&stat.size).then(|| self.snapshot.scan(path.as_ref()).ok())??;
-            self.by_contents.contains(&scan.hash).then_some(scan.hash)
-        })
+    /// A symbolic link counts, since the depfile may name only its target. So does a copy, which GCC takes for the same
+    /// file under `#pragma once`, and does not list. But a copy or a hard link has other neighbours, so it is told apart.
+    fn what_was_read(&mut self, path: &str, stat: Stat) -> Option<String> {
+        for &(listed, hash) in self.by_inode.get(&stat.file).into_iter().flatten() {
+            if listed == path || self.snapshot.is_one_place(listed, path) {
+                return Some(hash.to_string());
+            }
+        }
+        let scan = self.sizes.contains(&stat.size).then(|| self.snapshot.scan(path.as_ref()).ok())??;
+        self.by_contents.contains(&scan.hash).then(|| format!("a copy of {}", scan.hash))
     }
 }

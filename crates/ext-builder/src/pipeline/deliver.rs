@@ -58,7 +58,7 @@ impl Pipeline<'_> {
         let BuildContext { options, context, .. } = self.build;
         let wheel = report.plan.out.join(fs::name(verified));
         let replaced = outputs::other_purpose(&wheel, verified);
-        outputs::deliver(verified, &wheel)?;
+        outputs::deliver(verified, &wheel, options.wheelhouse.is_some())?;
         if let Some(purpose) = replaced {
             let advice =
                 if options.wheelhouse.is_some() { "" } else { "; --wheelhouse keeps such wheels apart" };

@@ -8,6 +8,7 @@ use gpurig_host::{IoContext, Result};
 use gpurig_python::package_name;
 use toolchain_probe::Version;
 
+use crate::base::group;
 use crate::base::options::Options;
 use crate::base::package::Package;
 use crate::compile::timings;
@@ -52,7 +53,7 @@ pub(crate) fn other_purpose(old: &Path, new: &Path) -> Option<String> {
             if names.is_empty() { "the CPU".into() } else { format!("the targets {}", names.join(", ")) },
             torch.map(|version| format!("torch {version}")).unwrap_or_default(),
             cuda.map(|it| format!("CUDA {it}")).or(hip.map(|it| format!("HIP {it}"))).unwrap_or_default(),
-            selection.unwrap_or("no flags".into()),
+            format!("other flags ({})", selection.as_deref().unwrap_or("none")),
         ])
     };
     let (theirs, ours) = (traits(old).filter(|_| (WHEEL.recognises)(old))?, traits(new)?);
@@ -60,8 +61,8 @@ pub(crate) fn other_purpose(old: &Path, new: &Path) -> Option<String> {
     (!own.is_empty()).then(|| own.join(" and "))
 }
 
-/// Copies the `verified` wheel to `place`.
-pub(crate) fn deliver(verified: &Path, place: &Path) -> Result<()> {
+/// Copies the `verified` wheel to `place`. On a shelf, it gets the wheelhouse's group and modes.
+pub(crate) fn deliver(verified: &Path, place: &Path, is_on_shelf: bool) -> Result<()> {
     // A prebuilt wheel has no label, and may be there from the last run.
     if WHEEL.check(place).is_err()
         && std::fs::read(place).ok() == Some(std::fs::read(verified).cannot("read", verified)?)
@@ -69,5 +70,12 @@ pub(crate) fn deliver(verified: &Path, place: &Path) -> Result<()> {
         return Ok(());
     }
     let mut original = File::open(verified).cannot("read", verified)?;
-    WHEEL.publish(place, |file| std::io::copy(&mut original, file).map(drop).cannot("write", place))
+    let shelf = is_on_shelf.then(|| place.with_file_name(""));
+    shelf.iter().try_for_each(|shelf| group::create_dir(shelf))?;
+    WHEEL.publish(place, |file| {
+        let written = std::io::copy(&mut original, file);
+        written
+            .and_then(|_| shelf.iter().try_for_each(|shelf| group::adopt(file, shelf)))
+            .cannot("write", place)
+    })
 }

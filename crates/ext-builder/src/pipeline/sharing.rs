@@ -34,7 +34,13 @@ impl Sharing {
             Mode::Build if options.offline && matches!(location, Location::Remote(_)) => {
                 context.notice(format!("the shared cache {location} is left out, because of --offline"));
             }
-            Mode::Build => return Some(SharedCache::new(location.clone(), *pushes, jobs, context)),
+            Mode::Build => {
+                context.step(format!(
+                    "Shared cache: {location}, to read{}",
+                    if *pushes { " and to write" } else { "" }
+                ));
+                return Some(SharedCache::new(location.clone(), *pushes, jobs, context));
+            }
         }
         None
     }

@@ -1,5 +1,7 @@
 //! Finding `[tool.gpurig]`, and reading each key or the variable that takes its place.
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gpurig_host::toml_file::{FORMAT_VERSION, LARGEST_FILE, TomlFile};
@@ -33,7 +35,9 @@ pub(super) struct Table {
 
 impl Table {
     pub(super) fn find(folder: &Path) -> Result<Self> {
-        for path in folder.ancestors().map(|dir| dir.join("pyproject.toml")).filter(|path| path.is_file()) {
+        for path in
+            folder.ancestors().map(|dir| dir.join("pyproject.toml")).filter(|path| is_of_a_project(path))
+        {
             let text = text::read(&path, LARGEST_FILE)?;
             // A file that does not speak of us is none of our business, even if it is broken.
             if text.contains("gpurig") {
@@ -160,4 +164,12 @@ impl Table {
     fn locate(&self, key: &str, error: Error) -> Error {
         self.file.locate(&format!("tool.gpurig.{key}"), error)
     }
+}
+
+/// In a folder such as `/tmp`, anyone could have left it, and its shared cache would supply code.
+fn is_of_a_project(path: &Path) -> bool {
+    const OPEN_TO_ALL: u32 = 0o1002;
+    let is_open = path.with_file_name("").metadata().is_ok_and(|dir| dir.mode() & OPEN_TO_ALL == OPEN_TO_ALL);
+    let is_ours = |link: Metadata| [0, rustix::process::geteuid().as_raw()].contains(&link.uid());
+    path.is_file() && (!is_open || path.symlink_metadata().is_ok_and(is_ours))
 }

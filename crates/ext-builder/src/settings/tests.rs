@@ -73,6 +73,20 @@ fn the_nearest_table_counts_however_its_file_was_saved() {
 }
 
 #[test]
+#[ignore = "needs root: run `cargo xtask ci`"]
+fn as_root_a_strangers_file_in_a_folder_like_tmp_names_no_shared_cache() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("pyproject.toml");
+    std::fs::write(&file, "[tool.gpurig]\nshared-cache = '/theirs'").unwrap();
+    for (owner, mode, counts) in [(61001, 0o1777, false), (61001, 0o2775, true), (0, 0o1777, true)] {
+        std::os::unix::fs::chown(&file, Some(owner), None).unwrap();
+        std::fs::set_permissions(&dir, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+        let settings = Settings::read("below".as_ref(), &Environment::empty(dir.path())).unwrap();
+        assert_eq!(settings.flash_attn.options.shared_cache.is_some(), counts, "{owner} {mode:o}");
+    }
+}
+
+#[test]
 fn mistakes_have_their_place() {
     for (line, start) in [
         ("for_model = 'a'", "2:13: unknown key `for_model`"),

@@ -243,7 +243,9 @@ impl Toolchain {
     pub(crate) fn add_roots(&self, mut roots: Roots) -> Roots {
         let Target { python, torch, .. } = &self.target;
         if let GpuToolkit::Cuda { toolkit, home } = &self.kit {
-            roots = roots.with("cuda home", home).with("toolkit", &toolkit.root);
+            // An activated environment names a home of ours, whose nvcc is as good as the same one anywhere else.
+            let origin = gpurig_python::cuda_home::origin(&toolkit.root);
+            roots = roots.with("cuda home", home).with("toolkit", origin.as_ref().unwrap_or(&toolkit.root));
         }
         for (index, folder) in self.packages.iter().enumerate() {
             roots = roots.with(&format!("packages {index}"), folder);

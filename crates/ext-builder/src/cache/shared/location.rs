@@ -40,26 +40,30 @@ impl Location {
     pub(super) fn missing() -> Error {
         Error::input(
             "there is no shared cache to push to",
-            "name one with --shared-cache or GPURIG_SHARED_CACHE",
+            "name one with --shared-cache or GPURIG_SHARED_CACHE, or build without --push, GPURIG_PUSH and `push = true`",
         )
     }
 
     /// A relative path starts in `dir`.
     pub(crate) fn parse(text: &str, dir: &Path, env: &Environment) -> Result<Option<Self>> {
         let text = text.trim();
-        let refuse = |why: &str| Error::input(format!("`{}` {why}", Address::new(text)), KINDS);
         if text == Self::NONE {
             return Ok(None);
         } else if text.is_empty() {
             return Err(Error::input("the location is empty", KINDS));
-        } else if !text.contains(":/") {
+        } else if !text.contains("://") {
+            let (first, rest) = text.split_once('/').unwrap_or((text, ""));
+            if first.contains(':') || !["", ".", "..", "~"].contains(&first) && rest.starts_with('/') {
+                // It is not shown, since only a whole address can be rid of its secrets.
+                let fix = "begin an address with https://, s3:// or gs://, and such a folder with ./";
+                return Err(Error::input("the location looks like an address, and lacks its `://`", fix));
+            }
             let at_home = text.strip_prefix("~/").and_then(|rest| Some(env.path("HOME")?.join(rest)));
             return Ok(Some(Self::Folder(env.absolute(at_home.unwrap_or_else(|| dir.join(text))))));
-        } else if !text.contains("://") {
-            // It is not shown, since only a whole address can be rid of its secrets.
-            return Err(Error::input("the address has one slash where it needs two", KINDS));
         }
-        let url = Url::parse(text).map_err(|cause| refuse(&format!("is no address: {cause}")))?;
+        let url = Url::parse(text)
+            .map_err(|cause| Error::input(format!("the location is no address: {cause}"), KINDS))?;
+        let refuse = |why: &str| Error::input(format!("`{}` {why}", Address::new(url.as_str())), KINDS);
         let has_login = !url.username().is_empty() || url.password().is_some();
         match url.scheme() {
             "file" => url
@@ -136,7 +140,11 @@ mod tests {
         }
         for (text, cause) in [
             (" ", "is empty"),
-            ("https:/me:SECRET@a.test", "one slash"),
+            ("https:/me:SECRET@a.test", "lacks its `://`"),
+            ("https//me:SECRET@a.test", "lacks its `://`"),
+            ("me:SECRET@a.test/cache", "lacks its `://`"),
+            ("s3:bucket", "lacks its `://`"),
+            ("http://me:A SECRET@a.test:port/", "is no address"),
             ("s3:///prefix", "names no bucket"),
             ("s3://key:SECRET@bucket", "more than a bucket"),
             ("s3://minio:9000/bucket", "more than a bucket"),

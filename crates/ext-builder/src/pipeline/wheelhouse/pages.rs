@@ -1,13 +1,16 @@
 //! The static pages of a wheelhouse. They are made from its files alone, so a removed wheel goes with the next build.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use gpurig_host::output::{self, Kind};
 use gpurig_host::{IoContext, Result, fs};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rustix::fs::Access;
 
 use super::Shelf;
+use crate::base::group;
 use crate::wheel;
 
 const INDEX: &str = "index.html";
@@ -19,8 +22,13 @@ const PAGE: Kind = Kind {
 /// What is left needs no escaping in HTML either.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'/');
 
-/// Refuses a page of somebody else's that is in the way of the folder `shelf`.
+/// Refuses a folder `shelf` that cannot be written, and a page of somebody else's that is in its way.
 pub(in crate::pipeline) fn check(shelf: &Path) -> Result<()> {
+    for dir in [&shelf.with_file_name(""), shelf].into_iter().filter(|dir| dir.is_dir()) {
+        let allowed = rustix::fs::access(dir, Access::WRITE_OK).map_err(Into::into).cannot("write in", dir);
+        allowed
+            .map_err(|error| error.with_fix("have its owner open it to your group, with `chmod -R g+w`"))?;
+    }
     [shelf.with_file_name(INDEX), shelf.join(INDEX), shelf.join("simple").join(INDEX)]
         .iter()
         .try_for_each(|page| PAGE.check(page))
@@ -35,9 +43,17 @@ pub(in crate::pipeline) fn refresh(shelf: &Path) -> Result<()> {
         if pages == written {
             return Ok(());
         }
-        pages.iter().try_for_each(|(path, text)| PAGE.save(path, text))?;
+        pages.iter().try_for_each(|(path, text)| save(path, text))?;
         written = pages;
     }
+}
+
+fn save(page: &Path, text: &str) -> Result<()> {
+    let dir = page.with_file_name("");
+    [&dir.with_file_name(""), &dir].into_iter().try_for_each(|dir| group::create_dir(dir))?;
+    PAGE.publish(page, |file| {
+        file.write_all(text.as_bytes()).and_then(|()| group::adopt(file, &dir)).cannot("write", page)
+    })
 }
 
 fn pages(shelf: &Path) -> Result<BTreeMap<PathBuf, String>> {

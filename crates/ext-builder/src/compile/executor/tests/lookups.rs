@@ -1,5 +1,6 @@
 //! Which files beside the headers that were read may come and go without a miss.
 
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use gpurig_host::fs;
@@ -35,6 +36,35 @@ fn a_copy_that_gcc_took_for_the_same_header_counts_as_read() {
     let project = project
         .misses_after(|project| project.write("first/two.h", "#undef VALUE\n#define VALUE \"new text\"\n"));
     assert!(project.object_holds("new text"));
+}
+
+#[test]
+fn a_link_that_now_leads_to_the_same_header_among_other_neighbours_misses() {
+    for is_hard_link in [false, true] {
+        let mut project = Project::new();
+        project.flags.extend(["-isystem".into(), project.path("sdk/current").display().to_string()]);
+        project.write("sdk/1/api.h", "#include \"detail.h\"\n");
+        project.write("sdk/1/detail.h", "#define VALUE \"old text\"\n");
+        project.write("sdk/2/detail.h", "#define VALUE \"new text\"\n");
+        let [first, second, link] =
+            ["sdk/1/api.h", "sdk/2/api.h", "sdk/current"].map(|name| project.path(name));
+        if is_hard_link { std::fs::hard_link(first, second) } else { std::fs::copy(first, second).map(drop) }
+            .unwrap();
+        symlink("1", &link).unwrap();
+        project.write("a.cpp", "#include <api.h>\nconst char *text() { return VALUE; }\n");
+        let project =
+            project.misses_after(|_| std::fs::remove_file(&link).and_then(|()| symlink("2", &link)).unwrap());
+        assert!(project.object_holds("new text"));
+    }
+}
+
+#[test]
+fn a_query_in_a_macro_minds_the_folder_of_the_file_that_uses_it() {
+    let project = Project::new();
+    project.write("first/has.h", "#define HAS_OWN __has_include(\"own.h\")\n");
+    let choice = "#if HAS_OWN\n#define VALUE \"new text\"\n#else\n#include <value.h>\n#endif\n";
+    project.write("a.cpp", &format!("#include <has.h>\n{choice}const char *text() {{ return VALUE; }}\n"));
+    assert!(project.misses_after(|project| project.write("own.h", "")).object_holds("new text"));
 }
 
 /// What 0.1.0 named the object of this project.

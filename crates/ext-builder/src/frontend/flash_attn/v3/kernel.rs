@@ -13,12 +13,12 @@ use crate::frontend::flash_attn::code::pattern;
 use crate::frontend::flash_attn::selection::Selection;
 
 /// Seconds for a file's first kernel and for each further one, forward and backward.
-const SECONDS: [[f64; 2]; 2] = [[70.0, 21.0], [80.0, 21.0]];
+const SECONDS: [[f64; 2]; 2] = [[95.0, 12.0], [95.0, 9.0]];
 pub(super) const FORWARD_MEMORY: ByteSize = ByteSize::mib(6144);
 pub(super) const BACKWARD_MEMORY: ByteSize = ByteSize::mib(6656);
 /// For the host unit, and the two that every build has.
 pub(super) const OTHERS: [(&str, f64); 3] =
-    [("flash_api", 14.0), ("flash_fwd_combine", 150.0), ("flash_prepare_scheduler", 50.0)];
+    [("flash_api", 14.0), ("flash_fwd_combine", 126.0), ("flash_prepare_scheduler", 50.0)];
 
 /// What one file in `instantiations` defines, unless it only includes others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
