@@ -32,7 +32,9 @@ impl Location {
             None => env.parse(vars::GPURIG_SHARED_CACHE, parse)?,
         };
         match chosen {
-            None if is_needed => Err(Self::missing()),
+            None if is_needed => Err(Self::missing().with_fix(
+                "name one with --shared-cache, or build without --push, GPURIG_PUSH and `push = true`",
+            )),
             chosen => Ok(chosen.flatten()),
         }
     }
@@ -40,7 +42,7 @@ impl Location {
     pub(super) fn missing() -> Error {
         Error::input(
             "there is no shared cache to push to",
-            "name one with --shared-cache or GPURIG_SHARED_CACHE, or build without --push, GPURIG_PUSH and `push = true`",
+            "name one with --shared-cache or GPURIG_SHARED_CACHE",
         )
     }
 

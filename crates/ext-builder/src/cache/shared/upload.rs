@@ -69,7 +69,7 @@ impl Parcel {
 ///
 /// `location` is as [`Options::shared_cache`](crate::Options::shared_cache). Unlike a build, it fails if the store does.
 pub fn push(location: Option<&str>, env: &Environment, cancel: &CancelToken) -> Result<Transferred> {
-    let location = Location::choose(location, true, env)?.ok_or_else(Location::missing)?;
+    let location = Location::choose(location, false, env)?.ok_or_else(Location::missing)?;
     let local = Entries::new(FolderStore(Context::new(env, cancel, &drop).cache_dir()?));
     let about = format!("cannot push to {location}");
     send_all(location, local, env.clone(), cancel)

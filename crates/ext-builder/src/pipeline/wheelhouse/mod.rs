@@ -82,7 +82,7 @@ impl Shelf {
                 return Some(0);
             }
             let (own, gpu) = (arch(own)?.with_ptx(false), arch(wanted)?.capability()?);
-            own.runs_on(gpu).then(|| Some(u32::from(gpu.minor - own.capability()?.minor) + 1))?
+            own.runs_on(gpu).then(|| Some(gpu.minor - own.capability()?.minor + 1))?
         };
         let nearest = |wanted| self.targets.iter().filter_map(|own| gap(own, wanted)).min();
         let gaps = wanted.targets.iter().map(nearest).sum::<Option<u32>>()?;
