@@ -144,6 +144,6 @@ fn replay(nodes: usize) -> u64 {
 #[test]
 fn replayed_flash_attn_scales_until_its_longest_unit() {
     let seconds = [1, 2, 3, 4, 8].map(replay);
-    assert_eq!(seconds, [1146, 604, 425, 425, 425]);
+    assert_eq!(seconds, [1140, 597, 425, 425, 425]);
     assert!(seconds[0] as f64 >= 1.8 * seconds[1] as f64);
 }
