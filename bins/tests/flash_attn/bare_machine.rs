@@ -16,7 +16,7 @@ fn an_empty_cache_becomes_a_real_flash_attn_wheel_and_the_newest_torch_costs_one
         command.env("UV_CACHE_DIR", TOOLS.cache.join("uv-downloads"));
         command
     };
-    let built = run(build_for("2.11.0").args(["--shared-cache", "team", "--push"]));
+    let built = run(&mut build_for("2.11.0"));
     assert_eq!(built.units(), (5, 0));
     assert_eq!(built.said("the numerical check did not run").json()["verification"]["gpu_check"], "not-run");
     assert!(
@@ -44,6 +44,7 @@ fn an_empty_cache_becomes_a_real_flash_attn_wheel_and_the_newest_torch_costs_one
     let theirs =
         "cp -alL \"$(echo cache/environments-v2/torch-2.11*/lib/python*/site-packages/nvidia/cu13)\" cu13";
     scratch.shell(&format!("{theirs}; cp -aln '{toolkit}'/. cu13"));
+    run(&mut scratch.command(&["cache", "push", "--shared-cache", "team"])).succeeded();
     let mut colleague = scratch.bare();
     colleague.args(SMALLEST).args([
         "--without",
