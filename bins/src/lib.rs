@@ -14,5 +14,6 @@ pub mod mpi_launch;
 mod progress;
 mod repeated;
 mod shell;
-pub mod slurm;
+mod slurm;
 pub mod toolchain_probe;
+pub mod workers;

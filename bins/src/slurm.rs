@@ -1,15 +1,13 @@
-//! `--slurm`, and the hidden command by which each binary is its own worker on the nodes.
+//! `--slurm`.
 
 use std::num::NonZeroUsize;
-use std::process::ExitCode;
 
 use clap::Args;
-use ext_builder::slurm::{Slurm, serve};
-use gpurig_host::{Environment, Result};
+use ext_builder::slurm::Slurm;
+use gpurig_host::Result;
 
 use crate::shell::{self, own};
-
-const WORKER: &str = "slurm-worker";
+use crate::workers;
 
 #[derive(Args)]
 pub(crate) struct SlurmArgs {
@@ -24,7 +22,7 @@ pub(crate) struct SlurmArgs {
 impl SlurmArgs {
     pub(crate) fn options(&self) -> Result<Option<Slurm>> {
         let Some(nodes) = self.slurm else { return Ok(None) };
-        let mut slurm = Slurm::new(nodes, vec![own::path()?.into(), WORKER.into()]);
+        let mut slurm = Slurm::new(nodes, vec![own::path()?.into(), workers::SLURM.into()]);
         slurm.flags = self.flags()?;
         Ok(Some(slurm))
     }
@@ -32,13 +30,4 @@ impl SlurmArgs {
     pub(crate) fn flags(&self) -> Result<Vec<String>> {
         shell::words("--slurm-flags", &self.slurm_flags)
     }
-}
-
-/// If this process was started as a worker, serves a build over standard input and output.
-pub fn serve_if_worker() -> Option<ExitCode> {
-    std::env::args_os().nth(1).filter(|first| first == WORKER)?;
-    Some(shell::run(false, |cancel| {
-        serve(std::io::stdin(), std::io::stdout(), &Environment::current()?, cancel)
-            .map(|()| ExitCode::SUCCESS)
-    }))
 }

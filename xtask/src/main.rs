@@ -31,7 +31,7 @@ Tasks:
   wheel                       Make the wheels of gpurig, for glibc 2.28 and newer, and of gpurig-hook";
 
 fn main() -> ExitCode {
-    if let Some(code) = gpurig::slurm::serve_if_worker() {
+    if let Some(code) = gpurig::workers::serve_if_worker() {
         return code;
     }
     let args: Vec<OsString> = std::env::args_os().skip(1).collect();

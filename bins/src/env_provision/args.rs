@@ -169,6 +169,7 @@ impl ApplyArgs {
             (self.offline, self.recreate, self.replace.clone());
         options.discard_additions = self.discard_additions;
         (options.jobs, options.slurm) = (self.jobs, self.slurm.options()?);
+        options.kernel_compiler = Some(own::path()?);
         options.memory = crate::shell::value("--memory", self.memory.clone())?;
         Ok(options)
     }

@@ -13,7 +13,7 @@ use env_provision::{
 use gpurig_host::text::clock;
 
 use crate::progress::Display;
-use crate::{documents, shell, slurm};
+use crate::{documents, shell, workers};
 
 type Job = fn(&Spec, &Options, &Environment, &CancelToken, &(dyn Fn(Event) + Sync)) -> Result<Report>;
 
@@ -24,7 +24,7 @@ pub(crate) fn grammar() -> clap::Command {
 
 /// Runs `env-provision` with the command line `words`.
 pub fn main(words: Vec<OsString>) -> ExitCode {
-    if let Some(code) = slurm::serve_if_worker() {
+    if let Some(code) = workers::serve_if_worker() {
         return code;
     }
     shell::main(words, |Cli { command }, json| match command {

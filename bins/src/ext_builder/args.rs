@@ -8,7 +8,7 @@ use ext_builder::settings::Settings;
 use ext_builder::{Environment, Error, Options, Request, Result, Version, flash_attn};
 
 use crate::repeated::only;
-use crate::shell::value;
+use crate::shell::{own, value};
 use crate::slurm::SlurmArgs;
 
 const EXAMPLES: &str = "Examples:
@@ -85,6 +85,15 @@ pub(super) struct FlashAttnArgs {
     /// Keep features that --for-model would leave out
     #[arg(long, value_name = "FEATURES", help_heading = "Kernels")]
     with: Vec<String>,
+    /// Build no kernels ahead of time. Like any narrowed wheel, it compiles what it lacks on first use
+    #[arg(long, help_heading = "Kernels")]
+    on_demand: bool,
+    /// Build the kernels that jobs have used in the environment, and no others unless flags choose them
+    #[arg(long, help_heading = "Kernels")]
+    as_used: bool,
+    /// Likewise for the kernels with these names, such as fwd.hdim128.bf16.causal
+    #[arg(long, value_name = "LIST", help_heading = "Kernels")]
+    kernels: Vec<String>,
 }
 
 #[derive(Args)]
@@ -166,6 +175,8 @@ impl FlashAttnArgs {
         request.inference = self.inference;
         request.without = items("--without", &self.without, str::parse)?;
         request.with = items("--with", &self.with, str::parse)?;
+        (request.on_demand, request.as_used) = (self.on_demand, self.as_used);
+        request.kernels = items("--kernels", &self.kernels, str::parse)?;
         Ok(request)
     }
 }
@@ -211,6 +222,7 @@ impl BuildArgs {
         options.jobs = self.jobs;
         options.memory = value("--memory", self.memory)?;
         options.slurm = self.slurm.options()?;
+        options.kernel_compiler = Some(own::path()?);
         options.find_links = self.find_links;
         (options.shared_cache, options.push) = (self.shared_cache, self.push);
         Settings::read_sharing(env.dir(), env, &mut options)?;

@@ -17,7 +17,7 @@ use gpurig_host::text::{clock, counted};
 
 use crate::documents::Builds;
 use crate::progress::Display;
-use crate::{shell, slurm};
+use crate::{shell, workers};
 
 const EXAMPLES: &str = "Examples:
   ext-builder flash-attn --for-model path/to/config.json --install
@@ -46,7 +46,7 @@ pub(crate) fn grammar() -> clap::Command {
 
 /// Runs `ext-builder` with the command line `words`.
 pub fn main(words: Vec<OsString>) -> ExitCode {
-    if let Some(code) = slurm::serve_if_worker() {
+    if let Some(code) = workers::serve_if_worker() {
         return code;
     }
     shell::main(words, |Cli { command }, json| match command {

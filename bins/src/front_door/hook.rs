@@ -43,17 +43,17 @@ pub(super) struct Target {
 impl Question {
     pub(super) fn answer(self, cancel: &CancelToken) -> Result<ExitCode> {
         let (env, display) = (&Environment::current()?, Display::new(true));
-        let on_event = &|event| display.show(event);
+        let (on_event, program) = (&|event| display.show(event), &shell::own::path()?);
         let answer = match &self {
             Self::Serves { name, source } => {
                 let name = source.as_deref().map(ext_builder::project_name).or(name.clone());
                 json!({ "served": serves(&name.unwrap_or_default(), env)? })
             }
             Self::Requirements(Target { source, python, out }) => {
-                json!({ "requirements": Job { source, python, env, cancel, on_event }.requirements(out)? })
+                json!({ "requirements": Job { source, python, program, env, cancel, on_event }.requirements(out)? })
             }
             Self::Wheel { target: Target { source, python, out }, installer, told } => {
-                let job = Job { source, python, env, cancel, on_event };
+                let job = Job { source, python, program, env, cancel, on_event };
                 let report = match installer.as_str() {
                     "pip" => job.build_for_pip(out, told.as_deref())?,
                     _ => job.build_for_uv(out)?,

@@ -44,11 +44,25 @@ pub(super) struct InitArgs {
     /// Leave out any of dropout, alibi, softcap, local, uneven-k
     #[arg(long, value_name = "FEATURES", value_delimiter = ',', help_heading = "Settings")]
     without: Vec<String>,
+    /// Build no flash-attn kernels ahead of time, and compile each on first use
+    #[arg(long, help_heading = "Settings")]
+    on_demand: bool,
 }
 
 impl InitArgs {
     pub(super) fn run(self, json: bool) -> Result<ExitCode> {
-        let Self { packages, from, dry_run, arch, for_model, head_dims, dtypes, inference, without } = self;
+        let Self {
+            packages,
+            from,
+            dry_run,
+            arch,
+            for_model,
+            head_dims,
+            dtypes,
+            inference,
+            without,
+            on_demand,
+        } = self;
         let settings = vec![
             ("for-model", for_model),
             ("arch", arch),
@@ -56,6 +70,7 @@ impl InitArgs {
             ("dtypes", dtypes),
             ("inference", Vec::from_iter(inference.then(|| "true".into()))),
             ("without", without),
+            ("on-demand", Vec::from_iter(on_demand.then(|| "true".into()))),
         ];
         let request = Request { packages, settings, from, program: shell::own::path()?, dry_run };
         let report = init(&request, &Environment::current()?)?;

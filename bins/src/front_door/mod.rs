@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{env_provision, ext_builder, membw, mpi_launch, shell, slurm, toolchain_probe};
+use crate::{env_provision, ext_builder, membw, mpi_launch, shell, toolchain_probe, workers};
 
 const EXAMPLES: &str = "Examples:
   gpurig flash-attn --for-model Qwen/Qwen3-8B --install
@@ -63,7 +63,7 @@ const DOORS: [Door; 10] = [
 /// Runs `gpurig` with this process's arguments. `set_variable` is as for [`membw::main`].
 pub fn main(set_variable: fn(&str, &str)) -> ExitCode {
     shell::own::IS_FRONT_DOOR.get_or_init(|| ());
-    if let Some(code) = slurm::serve_if_worker() {
+    if let Some(code) = workers::serve_if_worker() {
         return code;
     }
     let mut words: Vec<OsString> = std::env::args_os().collect();

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 BUILD = {"head_dims": [32], "absent_head_dims": [64], "dtypes": ["fp16", "bf16"], "backward": True, "without": []}
+KERNELS = ["fwd.hdim32.fp16.alibi.local", "bwd.hdim32.fp16.local", "split.hdim32.bf16.causal", "bwd.hdim32.bf16.causal"]
 FAULTS = ["none", "causal", "window", "softcap", "alibi", "split", "gradient", "nan", "no-refusal"]
 
 
@@ -58,7 +59,8 @@ def verdict(fault: str) -> str:
     module.__dict__.update(flash_attn_func=call, flash_attn_with_kvcache=call)
     sys.modules["flash_attn"] = module
     try:
-        return f"passed {runpy.run_path(sys.argv[1])['check'](BUILD, torch.device('cpu'))}"
+        check, builds = runpy.run_path(sys.argv[1])["check"], [BUILD, {**BUILD, "head_dims": [], "kernels": KERNELS}]
+        return f"passed {sum(check(build, torch.device('cpu')) for build in builds)}"
     except AssertionError:
         return "caught"
 

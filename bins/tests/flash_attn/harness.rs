@@ -30,7 +30,9 @@ impl Scratch {
                     let head = format!(
                         "template <> void FLASH_NAMESPACE::run_mha_{function}{kind}(Flash_{params}_params &p, cudaStream_t s)"
                     );
-                    let text = format!("#include \"kernel.h\"\n{head} {{ run{kind}(p.answer, s); }}\n");
+                    let text = format!(
+                        "#include \"kernel.h\"\n{head} {{ run{kind}(p.answer, s); add_features(p); }}\n"
+                    );
                     let name = format!("{KERNEL_DIR}/flash_{file}_hdim{size}_{dtype}{suffix}_sm80.cu");
                     scratch.write(&name, text);
                 }

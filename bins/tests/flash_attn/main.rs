@@ -5,6 +5,7 @@
 
 mod bare_machine;
 mod caching;
+mod first_use;
 mod harness;
 mod hopper;
 mod installers;

@@ -75,8 +75,6 @@ fn flags_that_would_break_the_wheel_are_refused_however_they_arrive() {
     let scratch = Scratch::new();
     run(scratch.build(&SMALLEST).env("NVCC_APPEND_FLAGS", "--frobnicate"))
         .assert_failed(2, "NVCC_APPEND_FLAGS=--frobnicate: ");
-    // The miniature has no refusal of ALiBi, so leaving it out would give wrong numbers.
-    run(&mut scratch.build(&["--without", "alibi"])).assert_failed(2, "does not refuse alibi");
 
     scratch.edit("source/setup.py", "\"--threads\"", "\"-DFLASHATTENTION_DISABLE_BACKWARD\", \"--threads\"");
     run(&mut scratch.build(&SMALLEST))

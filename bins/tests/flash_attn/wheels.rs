@@ -24,7 +24,7 @@ fn with_no_selection_the_wheel_is_complete() {
     let code = "import itertools, flash_attn_2_cuda as native\n\
         every = itertools.product(['plain', 'split', 'backward', 'dropout'], [32, 64], ['fp16', 'bf16'], [0, 1])\n\
         print(sorted({native.call(*case) for case in every}))";
-    assert_eq!(scratch.torch_with(&built, code), "[900032, 900064]");
+    assert_eq!(scratch.torch_with(&built, code), "[900032, 900064, 900132, 900164]");
 }
 
 #[test]
@@ -37,7 +37,8 @@ fn a_narrowed_wheel_says_so_and_each_absent_kernel_names_its_flag() {
         .env("TORCH_CUDA_ARCH_LIST", "7.5+PTX 8.6 8.9"));
     let code = "import base64, hashlib, json, importlib.metadata as m, flash_attn_2_cuda as native\n\
         for case in [('split', 32, 'bf16'), ('plain', 40, 'bf16'), ('split', 32, 'fp16'), ('backward', 32, 'bf16'), ('dropout', 32, 'bf16')]:\n    \
-            print(native.call(*case, True))\n\
+            try: print(native.call(*case, True))\n    \
+            except RuntimeError as error: print(str(error).splitlines()[0])\n\
         wheel = m.distribution('flash-attn')\n\
         print(wheel.version, wheel.metadata['Summary'], json.loads(wheel.read_text('gpurig.json'))['archs'], sep='\\n')\n\
         digest = lambda file: base64.urlsafe_b64encode(hashlib.sha256(file.read_binary()).digest()).decode().rstrip('=')\n\
@@ -52,7 +53,8 @@ or after --for-model add --with dropout.
 A miniature (narrowed by gpurig: --head-dims 32 --dtypes bf16 --inference --without dropout)
 ['86', '89']
 ['RECORD']";
-    assert_eq!(scratch.torch_with(&built, code), expected);
+    let alone = format!("import os\nos.environ['GPURIG_PROGRAM'] = 'absent'\n{code}");
+    assert_eq!(scratch.torch_with(&built, &alone), expected);
 }
 
 #[test]
@@ -78,7 +80,7 @@ fn a_wheel_that_does_not_import_or_leans_on_the_cache_is_not_published() {
 fn the_numerical_checks_pass_right_attention_and_catch_each_fault() {
     let front_end = concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/ext-builder/src/frontend/flash_attn");
     for (version, stand_in, cases, faults) in [
-        ("v2", "attention", 49, "causal window softcap alibi split gradient nan no-refusal"),
+        ("v2", "attention", 53, "causal window softcap alibi split gradient nan no-refusal"),
         ("v3", "hopper", 67, "causal gradient lengths pages append no-refusal"),
     ] {
         let mut python = Command::new(&TOOLS.python);

@@ -34,6 +34,8 @@ pub struct Options {
     pub memory: Option<ByteSize>,
     /// Compile on Slurm nodes.
     pub slurm: Option<Slurm>,
+    /// As [`ext_builder::Options::kernel_compiler`].
+    pub kernel_compiler: Option<PathBuf>,
     /// Report the plan, and change nothing.
     pub dry_run: bool,
 }

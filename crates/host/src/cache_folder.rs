@@ -25,6 +25,10 @@ cache_folders! {
     Costs, "costs-v1", "The time and memory that each compile took";
     Files, "files-v1", "The index that `--explain` uses";
     Wheels, "wheels-v1", "Finished wheels";
+    Kernels, "kernels-v1", "The flash-attn kernels that were compiled on first use";
+    KernelSources, "kernel-sources-v1", "The source that they are compiled from";
+    UsedKernels, "used-kernels-v1", "A record of the kernels that each environment has used";
+    Programs, "programs-v1", "A copy of gpurig, for narrowed wheels to run";
     Sdists, "sdists-v1", "Sdists from an index";
     Sources, "sources-v2", "Git clones and other downloads that were fetched for an offline build";
     Conda, "conda-v1", "A record of where conda keeps its environments, and of where each locked package came from";

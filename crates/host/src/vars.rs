@@ -60,8 +60,13 @@ variables! {
         HF_HUB_OFFLINE, TRANSFORMERS_OFFLINE => "1 keeps it from asking the hub";
         KEEP_FLASH_BUILD_ARTIFACTS => "1 keeps all those files, as `--keep-files` does";
     }
+    "While a narrowed flash-attn runs" {
+        GPURIG_NO_COMPILE => "1 raises an error for a kernel that is neither in the wheel nor in the cache";
+        GPURIG_PROGRAM => "The `gpurig` or `ext-builder` that compiles a missing kernel";
+        GPURIG_FLASH_ATTN_SOURCE => "The sdist or checkout that the wheel was built from, where neither the cache nor the index has it";
+    }
     "Under pip and uv, and in a project with no spec" {
-        GPURIG_PACKAGES, GPURIG_FOR_MODEL, GPURIG_HEAD_DIMS, GPURIG_DTYPES, GPURIG_INFERENCE, GPURIG_WITHOUT, GPURIG_WITH, GPURIG_ARCH, GPURIG_JOBS, GPURIG_MEMORY, GPURIG_OFFLINE => "Each beats the key of its name in `[tool.gpurig]`. Commas part the items of a list.";
+        GPURIG_PACKAGES, GPURIG_FOR_MODEL, GPURIG_HEAD_DIMS, GPURIG_DTYPES, GPURIG_INFERENCE, GPURIG_WITHOUT, GPURIG_WITH, GPURIG_ON_DEMAND, GPURIG_KERNELS, GPURIG_ARCH, GPURIG_JOBS, GPURIG_MEMORY, GPURIG_OFFLINE => "Each beats the key of its name in `[tool.gpurig]`. Commas part the items of a list.";
         GPURIG_HOOK => "0 turns the hook off under pip";
         GPURIG_BUILT_FOR => "Tells uv's cache what a wheel from git or a folder was built for";
     }

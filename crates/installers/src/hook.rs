@@ -26,6 +26,8 @@ pub struct Job<'a> {
     pub source: &'a Path,
     /// It has the torch to build for.
     pub python: &'a Path,
+    /// gpurig itself, which a narrowed flash-attn runs to compile what it lacks.
+    pub program: &'a Path,
     /// The user's variables, and the installer's working folder.
     pub env: &'a Environment,
     /// Stops the build.
@@ -129,12 +131,12 @@ impl Job<'_> {
         let (settings, name) = (Settings::read(env.dir(), env)?, self.name());
         let complete = |options: &mut Options| {
             (options.python, options.out) = (Some(python.into()), Some(out.into()));
-            options.is_for_installer = true;
+            (options.is_for_installer, options.kernel_compiler) = (true, Some(self.program.into()));
             set_mode(options);
         };
         let mut kernels = settings.flash_attn();
         // Unless kernels are chosen, any release of flash-attn is built, and for ROCm too.
-        let outcome = if name == "flash-attn-3" || name == "flash-attn" && chooses_kernels(&kernels) {
+        let outcome = if name == "flash-attn-3" || name == "flash-attn" && kernels.chooses_kernels() {
             kernels.source = Some(PathBuf::from(source));
             complete(&mut kernels.options);
             flash_attn::build(&kernels, env, cancel, on_event)
@@ -148,9 +150,4 @@ impl Job<'_> {
             _ => error,
         })
     }
-}
-
-fn chooses_kernels(request: &flash_attn::Request) -> bool {
-    let flash_attn::Request { for_models, head_dims, dtypes, inference, without, .. } = request;
-    *inference || !(for_models.is_empty() && head_dims.is_empty() && dtypes.is_empty() && without.is_empty())
 }

@@ -254,6 +254,7 @@ impl Extension<'_> {
                 (request.head_dims, request.inference) = (keys.head_dims.clone(), keys.inference);
                 (request.dtypes, request.with, request.without) =
                     (parsed(&keys.dtypes)?, parsed(&keys.with)?, parsed(&keys.without)?);
+                (request.on_demand, request.kernels) = (keys.on_demand, parsed(&keys.kernels)?);
                 BuildRequest::FlashAttn(request.into())
             }
             Kind::Other(keys, source) => {
@@ -325,6 +326,7 @@ fn build_options(place: &BuildSite, env: &Environment) -> Result<ext_builder::Op
     let (keys, given, mut options) =
         (&place.spec.model.build, place.options, ext_builder::Options::default());
     let of_project = place.spec.settings.flash_attn().options;
+    options.kernel_compiler = given.kernel_compiler.clone();
     // Not so `MAX_JOBS`, which container images set.
     options.jobs =
         given.jobs.or(keys.jobs.or(of_project.jobs).filter(|_| env.get(vars::SLURM_MAX_JOBS).is_none()));

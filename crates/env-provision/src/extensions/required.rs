@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use ext_builder::flash_attn;
 use gpurig_host::address::Address;
 use gpurig_host::{Context, Environment, Error, IoContext, Result};
 use gpurig_python::{Sdist, sha256};
@@ -67,9 +66,7 @@ impl Required {
 
     /// Whether the project's settings choose among kernels that are all built nonetheless.
     pub(super) fn ignores_selection(&self, release: Option<&str>, spec: &Spec) -> bool {
-        let flash_attn::Request { for_models, head_dims, dtypes, inference, without, .. } =
-            spec.settings.flash_attn();
-        let is_narrowed = inference || for_models.len() + head_dims.len() + dtypes.len() + without.len() > 0;
+        let is_narrowed = spec.settings.flash_attn().chooses_kernels();
         is_narrowed && self.is_flash_attn() && self.narrowed_source(release, spec).is_none()
     }
 

@@ -130,6 +130,8 @@ pub(crate) struct FlashAttn {
     pub(crate) head_dims: Vec<u32>,
     pub(crate) dtypes: Vec<String>,
     pub(crate) inference: bool,
+    pub(crate) on_demand: bool,
+    pub(crate) kernels: Vec<String>,
     pub(crate) with: Vec<String>,
     pub(crate) without: Vec<String>,
 }

@@ -1,6 +1,6 @@
 //! What each value of a spec must look like.
 
-use ext_builder::flash_attn::{Dtype, Feature};
+use ext_builder::flash_attn::{Dtype, Feature, KernelName};
 use ext_builder::manifest::Frameworks;
 use ext_builder::{ArchList, ByteSize};
 use gpurig_host::address::Address;
@@ -118,6 +118,7 @@ fn builds(model: &Model) -> Checked {
         check_one("flash-attn.source", flash.source.as_ref(), path)?;
         check_each("flash-attn.for-model", flash.models(), path)?;
         check_each("flash-attn.dtypes", &flash.dtypes, parses::<Dtype>)?;
+        check_each("flash-attn.kernels", &flash.kernels, parses::<KernelName>)?;
         check_each("flash-attn.with", &flash.with, parses::<Feature>)?;
         check_each("flash-attn.without", &flash.without, parses::<Feature>)?;
     }

@@ -40,6 +40,9 @@ pub struct Options {
     pub memory: Option<ByteSize>,
     /// Compile on Slurm nodes. `jobs` and `memory` then hold for each.
     pub slurm: Option<Slurm>,
+    /// A `gpurig` or `ext-builder` to copy into the cache, where a narrowed flash-attn looks first for the program that
+    /// compiles its missing kernels. It looks on `PATH` next.
+    pub kernel_compiler: Option<PathBuf>,
     /// Folders or pages of prebuilt wheels. One is used if it is proved to work here and lacks nothing that was asked for.
     pub find_links: Vec<String>,
     /// A second cache behind the local one: a folder, `s3://BUCKET/PREFIX`, `gs://BUCKET/PREFIX`, an HTTP(S) address or

@@ -10,6 +10,8 @@ pub(crate) struct Checks {
     pub(crate) modules: Vec<String>,
     /// A Python module whose `check(arguments, device)` raises on a wrong result, and returns how many cases ran.
     pub(crate) script: Option<String>,
+    /// Why there is no script, if that is not simply because the package has none.
+    pub(crate) unchecked: Option<&'static str>,
     /// Modules that it imports, as the name and the text of each file.
     pub(crate) helpers: Vec<(&'static str, &'static str)>,
     /// Modules that it is known to load, which can be done while the wheel is still being made.
@@ -44,6 +46,8 @@ pub(crate) struct Package {
     pub(crate) conflicts: Vec<String>,
     /// Whether a wheel without GPU code would be a mistake.
     pub(crate) has_gpu_code: bool,
+    /// Whether its wheel runs gpurig, to compile what it lacks.
+    pub(crate) compiles_later: bool,
     /// Whether its build reads only its source, variables, and what the compilers and the linker tell of.
     /// Any other may read anything, so no wheel stands in for running it.
     pub(crate) has_known_inputs: bool,

@@ -32,6 +32,11 @@ impl Roots {
         })
     }
 
+    /// Undoes [`hide`](Self::hide).
+    pub(crate) fn reveal(&self, text: &str) -> String {
+        self.places.iter().fold(text.to_owned(), |text, (placeholder, dir)| text.replace(placeholder, dir))
+    }
+
     /// `path` in a form that [`locate`](Self::locate) finds again under other roots.
     pub(super) fn portable(&self, path: &Path) -> String {
         let text = path.to_string_lossy();

@@ -10,6 +10,7 @@ use super::{Report, outputs, wheelhouse};
 use crate::base::context::BuildContext;
 use crate::base::package::Package;
 use crate::base::report::UnitCounts;
+use crate::cache::keep_program;
 use crate::compile::timings::{self, Timeline};
 use crate::toolchain::Target;
 use crate::wheel;
@@ -64,6 +65,11 @@ impl Pipeline<'_> {
                 if options.wheelhouse.is_some() { "" } else { "; --wheelhouse keeps such wheels apart" };
             context
                 .notice(format!("{} replaces a wheel that was made for {purpose}{advice}", fs::name(&wheel)));
+        }
+        if let Some(program) = options.kernel_compiler.as_ref().filter(|_| package.compiles_later)
+            && let Err(error) = keep_program(program, &context)
+        {
+            context.notice(format!("{error}, so the wheel needs gpurig on PATH to compile what it lacks"));
         }
         if options.wheelhouse.is_some() {
             wheelhouse::refresh(&report.plan.out)?;

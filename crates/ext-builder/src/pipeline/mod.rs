@@ -5,6 +5,7 @@
 //! ```
 
 mod deliver;
+mod first_use;
 mod inputs;
 mod logs;
 mod mode;
@@ -21,6 +22,7 @@ mod wheelhouse;
 
 use std::time::Instant;
 
+pub use first_use::provide_kernel;
 use gpurig_host::{CancelToken, Context, Environment, Result};
 pub use inputs::BuildInputs;
 pub use report::Report;

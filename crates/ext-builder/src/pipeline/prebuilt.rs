@@ -165,7 +165,11 @@ impl Search<'_> {
                 _ => "its build may have read any variable, and they differ here".into(),
             }));
         }
-        let verifier = Verifier::new(*build, target, requirements, package);
+        let mut package = (*package).clone();
+        if let Some(arguments) = package.checks.arguments.as_object_mut() {
+            arguments.insert("is_wider".into(), (label.selection != package.selection).into());
+        }
+        let verifier = Verifier::new(*build, target, requirements, &package);
         verifier.unpack(&wheel)?;
         let proof = verifier.prove(&wheel, &|report| has_every_target(report, &requirements.archs))?;
         Ok(Prebuilt { link: link.clone(), wheel, proof, variables: label.variables })

@@ -101,6 +101,8 @@ impl Settings {
             inference: table.one("inference", vars::GPURIG_INFERENCE, env, switch)?.unwrap_or(false),
             without: table.words("without", vars::GPURIG_WITHOUT, env, str::parse)?,
             with: table.words("with", vars::GPURIG_WITH, env, str::parse)?,
+            on_demand: table.one("on-demand", vars::GPURIG_ON_DEMAND, env, switch)?.unwrap_or(false),
+            kernels: table.words("kernels", vars::GPURIG_KERNELS, env, str::parse)?,
             ..flash_attn::Request::default()
         };
         Ok(Self { packages: packages(table, env)?, flash_attn })

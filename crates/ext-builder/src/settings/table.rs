@@ -9,15 +9,17 @@ use gpurig_host::{Environment, Error, Result, text};
 use toml::Value;
 
 const VERSION: &str = "schema-version";
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 16] = [
     "arch",
     "dtypes",
     "for-model",
     "head-dims",
     "inference",
     "jobs",
+    "kernels",
     "memory",
     "offline",
+    "on-demand",
     "packages",
     "push",
     VERSION,

@@ -5,7 +5,7 @@ use crate::base::package::Checks;
 
 /// `script` is the text of the version's own `checks.py`.
 pub(super) fn of(selection: &Selection, modules: &[&str], script: &str) -> Checks {
-    let Selection { buckets, dtypes, backward, without, offer } = selection;
+    let Selection { buckets, dtypes, backward, without, kernels, offer } = selection;
     Checks {
         modules: modules.iter().map(ToString::to_string).collect(),
         script: Some(script.into()),
@@ -17,6 +17,7 @@ pub(super) fn of(selection: &Selection, modules: &[&str], script: &str) -> Check
             "absent_head_dims": offer.buckets.iter().filter(|size| !buckets.contains(size)).collect::<Vec<_>>(),
             "dtypes": dtypes.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "backward": backward,
+            "kernels": kernels,
             "without": without.iter().map(ToString::to_string).collect::<Vec<_>>(),
         }),
         ..Checks::default()

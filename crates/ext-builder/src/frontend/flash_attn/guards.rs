@@ -1,5 +1,6 @@
 //! What makes a call raise, and name the flag to rebuild with, when its kernel was left out.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -14,21 +15,22 @@ const REFUSAL: &str = "This flash attention build does not support ";
 const BY_MACRO: [Feature; 5] =
     [Feature::Dropout, Feature::Alibi, Feature::Softcap, Feature::Local, Feature::UnevenK];
 
-/// The end of the name of upstream's macro, and of FlashAttention-3's variable, for each feature that is left out so.
-pub(super) fn switches(selection: &Selection) -> impl Iterator<Item = String> {
-    BY_MACRO.into_iter().filter(|feature| selection.without.contains(feature)).map(switch)
+/// As [`switch`], for each of the features `without` that is left out so.
+pub(super) fn switches(without: &BTreeSet<Feature>) -> impl Iterator<Item = String> {
+    BY_MACRO.into_iter().filter(|feature| without.contains(feature)).map(switch)
 }
 
-fn switch(feature: Feature) -> String {
+/// The end of the name of upstream's macro, and of FlashAttention-3's variable.
+pub(super) fn switch(feature: Feature) -> String {
     format!("DISABLE_{}", feature.to_string().to_uppercase().replace('-', "_"))
 }
 
-/// Writes a header in `dir`, and returns the flags that include it first in a unit. With it in every unit, no wrapper,
-/// options file or edited setup.py can make two of them disagree. The macros that end in `never` are refused too.
+/// Writes a header in `dir`, and returns the flags that leave the features `without` out of a unit. With the header,
+/// no wrapper, options file or edited setup.py can leave out others. The macros that end in `never` are refused too.
 ///
-/// The backward pass is never disabled by macro. Its stubs throw, and the forward objects stay the same.
-pub(super) fn write_header(selection: &Selection, never: &[&str], dir: &Path) -> Result<Vec<String>> {
-    let features = BY_MACRO.map(|feature| (switch(feature), selection.without.contains(&feature)));
+/// The backward pass is never disabled by macro, so that the forward objects stay the same.
+pub(super) fn write_header(without: &BTreeSet<Feature>, never: &[&str], dir: &Path) -> Result<Vec<String>> {
+    let features = BY_MACRO.map(|feature| (switch(feature), without.contains(&feature)));
     let others = ["BACKWARD"].iter().chain(never).map(|name| (format!("DISABLE_{name}"), false));
     let mut header = String::new();
     for (switch, defined) in features.into_iter().chain(others) {
@@ -39,9 +41,10 @@ pub(super) fn write_header(selection: &Selection, never: &[&str], dir: &Path) ->
         );
     }
     header += "#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800\n#error \"flash-attn needs target 80 or newer: choose targets with --arch\"\n#endif\n";
-    let file = dir.join("gpurig_selection.h");
+    let words: String = without.iter().map(|feature| format!("_no{feature}")).collect();
+    let file = dir.join(format!("gpurig_selection{words}.h"));
     fs::write(&file, header)?;
-    let macros = switches(selection).map(|switch| format!("-DFLASHATTENTION_{switch}"));
+    let macros = switches(without).map(|switch| format!("-DFLASHATTENTION_{switch}"));
     Ok(macros.chain(["-include".into(), text(&file)]).collect())
 }
 
@@ -53,7 +56,6 @@ pub(super) fn name_flags_in_refusals(name: &str, host_source: &str, selection: &
         let own = feature.to_string();
         let subjects: &[&str] = match feature {
             Feature::Local => &["local attention"],
-            Feature::UnevenK => &["headdim not being a multiple of 32"],
             Feature::Softcap => &["softcap", "tanh softcapping"],
             _ => &[&own],
         };
@@ -62,23 +64,35 @@ pub(super) fn name_flags_in_refusals(name: &str, host_source: &str, selection: &
             let message = format!("{name} does not refuse {feature} when it is left out, so such a call would give wrong numbers");
             return Err(Error::input(message, format!("keep {feature}: remove it from --without, or add --with {feature}")));
         };
-        let (mut ours, mut advice) = (subject, format!("It was built with --without {feature}: rebuild it without that, or after --for-model add --with {feature}."));
-        if feature == Feature::UnevenK {
-            ours = "head dims between its kernel sizes";
-            advice += " If it was built with --head-dims, add this one there too.";
-        }
-        Ok(source.replace(&refusal(subject), &format!("{} {advice}", refusal(ours))))
+        Ok(source.replace(&refusal(subject), &refusal_of(feature)))
     })
 }
 
-/// The statement that throws for want of each of `lacks`, which come with the way to rebuild.
-pub(super) fn throw(lacks: Vec<(String, String)>) -> String {
-    let (what, how): (Vec<_>, Vec<_>) = lacks.into_iter().unzip();
+/// What a call raises for want of `feature`.
+pub(super) fn refusal_of(feature: Feature) -> String {
+    let (subject, more) = match feature {
+        Feature::Local => ("local attention".into(), ""),
+        Feature::UnevenK => (
+            "head dims between its kernel sizes".into(),
+            " If it was built with --head-dims, add this one there too.",
+        ),
+        _ => (feature.to_string(), ""),
+    };
     format!(
-        "throw std::runtime_error(\"{REFUSAL}{}. Rebuild it {}.\");",
-        what.join(" or "),
-        how.join(" and ")
+        "{REFUSAL}{subject}. It was built with --without {feature}: rebuild it without that, \
+         or after --for-model add --with {feature}.{more}"
     )
+}
+
+/// Likewise for each of `lacks`, which come with the way to rebuild.
+pub(super) fn refusal(lacks: Vec<(String, String)>) -> String {
+    let (what, how): (Vec<_>, Vec<_>) = lacks.into_iter().unzip();
+    format!("{REFUSAL}{}. Rebuild it {}.", what.join(" or "), how.join(" and "))
+}
+
+/// The statement that throws that.
+pub(super) fn throw(lacks: Vec<(String, String)>) -> String {
+    format!("throw std::runtime_error(\"{}\");", refusal(lacks))
 }
 
 /// The unit that compiles `stubs` as the host unit among `units` is compiled. It takes one of `spare_outputs`, if there is one.

@@ -23,6 +23,8 @@ pub use request::{DEFAULT_VERSION, Request};
 pub use source::PACKAGES;
 pub(crate) use source::default_release;
 pub(super) use v2::DETECTOR;
+pub use v2::KernelName;
+pub(crate) use v2::first_use;
 #[cfg(test)]
 pub(crate) use v2::guess;
 pub(super) use v3::DETECTOR as HOPPER_DETECTOR;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use gpurig_host::Result;
 
 use super::choices::{Dtype, Feature};
+use super::v2::KernelName;
 use crate::base::options::Options;
 use crate::frontend;
 
@@ -37,9 +38,27 @@ pub struct Request {
     pub without: Vec<Feature>,
     /// The features to keep although the model does not use them.
     pub with: Vec<Feature>,
+    /// Build no kernels ahead of time. Like any narrowed wheel, it compiles what it lacks on first use.
+    pub on_demand: bool,
+    /// Single kernels to build: only these, or these too if other fields choose some.
+    pub kernels: Vec<KernelName>,
+    /// Add to `kernels` those that jobs have used in the environment that the wheel is for.
+    pub as_used: bool,
 }
 
 impl Request {
+    /// Whether it asks for anything but the complete wheel.
+    pub fn chooses_kernels(&self) -> bool {
+        self.narrows_by_flags() || self.on_demand || self.as_used || !self.kernels.is_empty()
+    }
+
+    pub(super) fn narrows_by_flags(&self) -> bool {
+        let Self { for_model, for_models, head_dims, dtypes, inference, without, .. } = self;
+        *inference
+            || for_model.is_some()
+            || for_models.len() + head_dims.len() + dtypes.len() + without.len() > 0
+    }
+
     /// What a request for any source comes to, if that is flash-attn.
     pub(super) fn of(request: &frontend::Request) -> Result<Self> {
         request.refuse_manifest_flags(true)?;

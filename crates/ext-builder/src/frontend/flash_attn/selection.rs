@@ -8,6 +8,8 @@ use gpurig_host::{Error, Result};
 use super::choices::{Dtype, Feature, list};
 use super::model::Needs;
 use super::request::Request;
+use super::source::PACKAGE;
+use super::v2::KernelName;
 
 /// flash-attn's Python layer pads a head dim to a multiple of this.
 const PADDING: u32 = 8;
@@ -23,6 +25,8 @@ fn request_of(flags: &str) -> Option<Request> {
     while let Some(flag) = words.next() {
         match flag {
             "--inference" => request.inference = true,
+            "--on-demand" => request.on_demand = true,
+            "--kernels" => request.kernels.append(&mut items(words.next()?)?),
             "--head-dims" => request.head_dims.append(&mut items(words.next()?)?),
             "--dtypes" => request.dtypes.append(&mut items(words.next()?)?),
             "--without" => request.without.append(&mut items(words.next()?)?),
@@ -55,6 +59,11 @@ impl Offer {
 
     /// Fails if `request` wants what this has no kernel for.
     fn check(&self, request: &Request) -> Result<()> {
+        if self.name != PACKAGE && (request.on_demand || !request.kernels.is_empty()) {
+            let message = format!("{} cannot compile kernels on first use, or name single ones", self.name);
+            return Err(Error::input(message, "choose its kernels with --for-model or --head-dims"));
+        }
+        request.kernels.iter().try_for_each(|kernel| kernel.check(&self.buckets))?;
         if let Some(dtype) = request.dtypes.iter().find(|dtype| !self.dtypes.contains(dtype)) {
             let fix = format!("choose from {}", list(self.dtypes));
             return Err(Error::input(format!("{} has no kernels for {dtype} here", self.name), fix));
@@ -69,10 +78,13 @@ impl Offer {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Selection {
+    /// Empty if it has no kernels but those in `kernels`.
     pub(super) buckets: BTreeSet<u32>,
     pub(super) dtypes: BTreeSet<Dtype>,
     pub(super) backward: bool,
     pub(super) without: BTreeSet<Feature>,
+    /// Those that it has besides.
+    pub(super) kernels: BTreeSet<KernelName>,
     pub(super) offer: Offer,
 }
 
@@ -80,6 +92,27 @@ impl Selection {
     /// The flags override the model, and what neither narrows is kept.
     pub(super) fn resolve(request: &Request, model: Option<&Needs>, offer: &Offer) -> Result<Self> {
         offer.check(request)?;
+        let mut selection = Self::by_flags(request, model, offer)?;
+        match request.narrows_by_flags() {
+            true if request.on_demand => {
+                let message = "--on-demand builds no kernels ahead of time, and other flags choose some";
+                return Err(Error::input(
+                    message,
+                    "remove it: any narrowed wheel compiles what it lacks on first use",
+                ));
+            }
+            false if request.on_demand || !request.kernels.is_empty() => selection.buckets.clear(),
+            _ => {}
+        }
+        selection.kernels =
+            request.kernels.iter().filter(|kernel| !kernel.is_in(&selection)).cloned().collect();
+        let forward: Vec<_> =
+            selection.kernels.iter().filter_map(|kernel| kernel.lacking_forward(&selection)).collect();
+        selection.kernels.extend(forward);
+        Ok(selection)
+    }
+
+    fn by_flags(request: &Request, model: Option<&Needs>, offer: &Offer) -> Result<Self> {
         if let Some(both) = request.with.iter().find(|feature| request.without.contains(feature)) {
             return Err(Error::input(
                 format!("{both} is in both --with and --without"),
@@ -129,7 +162,17 @@ impl Selection {
             dtypes,
             backward: !request.inference,
             without: without.collect(),
+            kernels: BTreeSet::new(),
         })
+    }
+
+    /// Whether it has only kernels that are named one by one.
+    pub(super) fn is_bare(&self) -> bool {
+        self.buckets.is_empty()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.is_bare() && self.kernels.is_empty()
     }
 
     pub(super) fn has(&self, feature: Feature) -> bool {
@@ -139,11 +182,14 @@ impl Selection {
     /// The flags that give this selection, or `None` for the complete wheel.
     pub(super) fn flags(&self) -> Option<String> {
         let flags = [
-            (self.buckets.len() < self.offer.buckets.len())
+            self.is_empty().then(|| "--on-demand".to_owned()),
+            (1..self.offer.buckets.len())
+                .contains(&self.buckets.len())
                 .then(|| format!("--head-dims {}", list(&self.buckets))),
             (self.dtypes.len() < self.offer.dtypes.len()).then(|| format!("--dtypes {}", list(&self.dtypes))),
             (!self.backward).then(|| "--inference".to_owned()),
             (!self.without.is_empty()).then(|| format!("--without {}", list(&self.without))),
+            (!self.kernels.is_empty()).then(|| format!("--kernels {}", list(&self.kernels))),
         ];
         flags.into_iter().flatten().reduce(|all, flag| format!("{all} {flag}"))
     }
@@ -152,10 +198,17 @@ impl Selection {
     pub(super) fn is_within(&self, flags: &str) -> bool {
         let theirs = request_of(flags).and_then(|request| Self::resolve(&request, None, &self.offer).ok());
         theirs.is_some_and(|theirs| {
-            self.buckets.is_subset(&theirs.buckets)
-                && self.dtypes.is_subset(&theirs.dtypes)
-                && theirs.without.is_subset(&self.without)
-                && (theirs.backward || !self.backward)
+            let has_files = match self.is_bare() {
+                // Any other narrowed wheel may be from a gpurig whose wheels compile nothing.
+                true => theirs.flags().is_none() || theirs.is_bare() || !theirs.kernels.is_empty(),
+                false => {
+                    self.buckets.is_subset(&theirs.buckets)
+                        && self.dtypes.is_subset(&theirs.dtypes)
+                        && theirs.without.is_subset(&self.without)
+                        && (theirs.backward || !self.backward)
+                }
+            };
+            has_files && self.kernels.iter().all(|kernel| kernel.is_in(&theirs))
         })
     }
 
@@ -170,7 +223,14 @@ impl Selection {
             self.dtypes.iter().filter(|_| self.dtypes.len() < self.offer.dtypes.len()).map(Dtype::to_string);
         let features = self.without.iter().map(|feature| format!("no{feature}").replace('-', ""));
         let words = buckets.chain(dtypes).chain((!self.backward).then(|| "inference".into())).chain(features);
-        words.reduce(|all, word| format!("{all}.{word}"))
+        let single = match self.kernels.len() {
+            0 => self.is_bare().then(|| "ondemand".into()),
+            count => Some(format!(
+                "{count}kernels.{}",
+                &blake3::hash(list(&self.kernels).as_bytes()).to_hex()[..8]
+            )),
+        };
+        words.chain(single).reduce(|all, word| format!("{all}.{word}"))
     }
 
     /// What was derived from the model and why.
@@ -256,6 +316,43 @@ mod tests {
         };
         assert!(!allowed("2.8.3", 80) && !allowed("2.8.3", 160) && !allowed("2.7.3", 224));
         assert!(allowed("2.7.3", 160) && allowed("2.8.3", 59) && allowed("2.8.3", 128));
+    }
+
+    #[test]
+    fn single_kernels_stand_alone_or_add_to_the_flags() {
+        let flags = |flags| {
+            let selection = Selection::resolve(&request_of(flags).unwrap(), None, &Layout::widest().offer);
+            selection
+                .map_or_else(|error| error.to_string(), |selection| selection.flags().unwrap_or_default())
+        };
+        assert_eq!(flags("--on-demand"), "--on-demand");
+        assert_eq!(
+            flags("--on-demand --kernels bwd.hdim64.fp16"),
+            "--kernels fwd.hdim64.fp16,bwd.hdim64.fp16"
+        );
+        assert_eq!(
+            flags("--dtypes bf16 --kernels fwd.hdim64.bf16.local,split.hdim32.fp16"),
+            "--dtypes bf16 --kernels split.hdim32.fp16"
+        );
+        assert_eq!(flags("--dtypes fp16,bf16 --kernels fwd.hdim64.bf16"), "");
+        assert!(flags("--on-demand --inference").starts_with("--on-demand builds no kernels"));
+        for unreachable in ["fwd.hdim80.bf16", "fwd.hdim64.bf16.causal.local", "split.hdim64.bf16.dropout"] {
+            let kernels = vec![unreachable.parse().unwrap()];
+            assert!(resolve("2.8.3", |request| request.kernels = kernels).is_err(), "{unreachable}");
+        }
+    }
+
+    #[test]
+    fn a_wheel_that_may_refuse_never_stands_for_one_that_compiles() {
+        let is_within = |ours, theirs| {
+            Selection::resolve(&request_of(ours).unwrap(), None, &Layout::widest().offer)
+                .unwrap()
+                .is_within(theirs)
+        };
+        assert!(is_within("--on-demand", "") && is_within("--on-demand", "--kernels fwd.hdim64.bf16"));
+        assert!(!is_within("--on-demand", "--head-dims 64") && !is_within("--head-dims 64", "--on-demand"));
+        assert!(is_within("--kernels fwd.hdim64.bf16", "--kernels fwd.hdim64.bf16.alibi"));
+        assert!(!is_within("--kernels fwd.hdim64.bf16.alibi", "--kernels fwd.hdim64.bf16"));
     }
 
     #[test]

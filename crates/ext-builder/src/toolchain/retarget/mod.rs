@@ -15,6 +15,8 @@ pub(crate) const TARGET_OPTIONS: [&str; 6] =
     ["-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"];
 const HIP_TARGET_OPTIONS: [&str; 3] = ["--offload-arch", "--amdgpu-target", "--cuda-gpu-arch"];
 const HOST_COMPILER_OPTIONS: [&str; 2] = ["-ccbin", "--compiler-bindir"];
+/// Otherwise random temporary names end up in the object.
+const FIXED_NAMES: &str = "--objdir-as-tempdir";
 
 pub(crate) struct Retargeter {
     pub(crate) archs: Vec<Arch>,
@@ -41,8 +43,7 @@ impl Retargeter {
             rest = without_options(&rest, &[HOST_COMPILER_OPTIONS, THREAD_OPTIONS].concat());
             rest.extend(if self.ptx_once { from_one_ptx(&archs) } else { nvcc_args(&archs) });
             rest.extend(["-ccbin".into(), text(&self.nvcc_host)]);
-            // Otherwise random temporary names end up in the object.
-            rest.extend(["--threads".into(), self.nvcc_threads.to_string(), "--objdir-as-tempdir".into()]);
+            rest.extend(["--threads".into(), self.nvcc_threads.to_string(), FIXED_NAMES.into()]);
         } else {
             rest.extend(archs.iter().map(|arch| format!("--offload-arch={arch}")));
         }
@@ -51,6 +52,14 @@ impl Retargeter {
         let is_same = theirs.iter().collect::<BTreeSet<_>>() == ours.iter().collect();
         (!theirs.is_empty() && !is_same).then_some((theirs, ours))
     }
+}
+
+/// The flags of nvcc without those that a [`Retargeter`] gives.
+pub(crate) fn without_ours(flags: &[String]) -> Vec<String> {
+    let mut rest =
+        without_options(flags, &[&TARGET_OPTIONS[..], &HOST_COMPILER_OPTIONS, &THREAD_OPTIONS].concat());
+    rest.retain(|flag| flag != FIXED_NAMES);
+    rest
 }
 
 /// The target options for the device link of units that were described with `flags`.

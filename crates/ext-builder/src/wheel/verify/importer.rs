@@ -38,7 +38,7 @@ impl Importer {
             .map(|gpu| gpu.to_string());
         let by_name = archs.iter().filter_map(|arch| arch.to_string().split(':').next().map(String::from));
         let gpus: Vec<_> = capabilities.chain(by_name).collect();
-        let job = serde_json::json!({"modules": checks.modules, "preload": checks.preload, "arguments": checks.arguments, "gpus": gpus, "torch": torch, "beside_nvidia": checks.beside_nvidia});
+        let job = serde_json::json!({"modules": checks.modules, "preload": checks.preload, "unchecked": checks.unchecked, "arguments": checks.arguments, "gpus": gpus, "torch": torch, "beside_nvidia": checks.beside_nvidia});
         let _ = std::fs::remove_dir_all(dir);
         checks.script.iter().try_for_each(|text| fs::write(&dir.join("recipe_checks.py"), text))?;
         checks.helpers.iter().try_for_each(|(name, text)| fs::write(&dir.join(name), text))?;

@@ -107,7 +107,7 @@ def import_all(site: Path, libraries: "list[Path]", packages: "list[str]") -> No
 def main(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text())
     torch = importlib.import_module("torch") if job["torch"] else None
-    why_none: dict[str, object] = {"reason": "the package has none"}
+    why_none: dict[str, object] = {"reason": job["unchecked"] or "the package has none"}
     device = None
     if (folder / "recipe_checks.py").exists():
         why_none = {"reason": "it needs torch"}

@@ -15,10 +15,10 @@ template <typename T, int size, bool causal> void dispatch(const std::string &wh
 }
 
 template <typename T> long answer(const std::string &what, int size, bool causal) {
-#ifdef FLASHATTENTION_DISABLE_DROPOUT
-    if (what == "dropout") throw std::runtime_error("This flash attention build does not support dropout.");
-#endif
     Flash_bwd_params params;
+    params.d = size;
+    if (what == "dropout") params.p_dropout = 0.5;
+    if (what == "window") params.window_size_left = 1;
     WITH_HEAD_DIM(size, (causal ? dispatch<T, kHeadDim, true> : dispatch<T, kHeadDim, false>)(what, params))
     return params.answer;
 }
@@ -31,7 +31,7 @@ static PyObject *call(PyObject *, PyObject *args) {
         auto typed = std::string(dtype) == "bf16" ? answer<cutlass::bfloat16_t> : answer<cutlass::half_t>;
         return PyLong_FromLong(typed(what, size, causal));
     } catch (const std::exception &error) {
-        return PyUnicode_FromString(error.what());
+        return PyErr_Occurred() ? nullptr : PyUnicode_FromString(error.what());
     }
 }
 

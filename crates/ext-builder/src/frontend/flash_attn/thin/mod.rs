@@ -8,6 +8,7 @@ use regex::Regex;
 
 use super::code::pattern;
 use crate::base::unit::text;
+use crate::cache::KeyHasher;
 use crate::source::files_under;
 use crate::toolchain::Toolchain;
 
@@ -50,6 +51,8 @@ pub(super) struct Thin {
     kept: Vec<PathBuf>,
     /// What the host unit must define for them.
     pub(super) host_code: &'static str,
+    /// A hash of the headers that are copied from torch.
+    pub(super) random_state: String,
 }
 
 impl Thin {
@@ -73,9 +76,11 @@ impl Thin {
                 host_code = include_str!("host.cpp");
             }
         }
+        let mut random_state = KeyHasher::default();
         for name in COPIED {
             match std::fs::read_to_string(torch.join("include").join(name)) {
                 Ok(code) if !code.lines().any(|line| line.trim_start().starts_with("#include")) => {
+                    random_state.field(&code);
                     fs::write(&dir.join(name), code)?
                 }
                 _ => return Ok(Err(format!("this torch has no {name} that stands alone"))),
@@ -86,16 +91,21 @@ impl Thin {
             dir: dir.to_owned(),
             kept: vec![source.to_owned(), toolkit.join("include")],
             host_code,
+            random_state: random_state.finish(),
         }))
     }
 
     /// Takes torch and Python out of a kernel unit's `flags`.
     pub(super) fn apply(&self, flags: &mut Vec<String>) {
+        *flags = [vec![format!("-I{}", text(&self.dir))], self.own(std::mem::take(flags))].concat();
+    }
+
+    /// Those of `flags` that are not for torch or Python.
+    pub(super) fn own(&self, flags: Vec<String>) -> Vec<String> {
         let is_foreign = |dir: &str| {
             Path::new(dir).is_absolute() && !self.kept.iter().any(|kept| Path::new(dir).starts_with(kept))
         };
-        let mut thin = vec![format!("-I{}", text(&self.dir))];
-        let mut rest = std::mem::take(flags).into_iter().peekable();
+        let (mut own, mut rest) = (Vec::new(), flags.into_iter().peekable());
         while let Some(flag) = rest.next() {
             let is_dropped = match flag.as_str() {
                 "-I" | "-isystem" => rest.next_if(|dir| is_foreign(dir)).is_some(),
@@ -104,9 +114,9 @@ impl Thin {
                         || TORCHS_MACROS.iter().any(|start| flag.starts_with(start))
                 }
             };
-            thin.extend((!is_dropped).then_some(flag));
+            own.extend((!is_dropped).then_some(flag));
         }
-        *flags = thin;
+        own
     }
 }
 
@@ -137,8 +147,12 @@ mod tests {
 
     #[test]
     fn no_flag_of_torch_or_python_is_left() {
-        let thin =
-            Thin { dir: "/thin".into(), kept: vec!["/src".into(), "/cuda/include".into()], host_code: "" };
+        let thin = Thin {
+            dir: "/thin".into(),
+            kept: vec!["/src".into(), "/cuda/include".into()],
+            host_code: "",
+            random_state: String::new(),
+        };
         let flags = "-I/src/csrc -I/site/torch/include -isystem /python -I/cuda/include -DTORCH_EXTENSION_NAME=a -DMINE -O3";
         let mut flags = flags.split(' ').map(String::from).collect();
         thin.apply(&mut flags);

@@ -6,23 +6,25 @@ use gpurig_host::{Context, Environment, Error, IoContext, Result, fs};
 use toolchain_probe::{Dialect, Platform, Version};
 
 use super::costs::{self, BACKWARD_MEMORY, FORWARD_MEMORY};
-use super::generated;
-use super::kernel::{HOST_UNIT, KERNEL_DIR};
+use super::first_use::{Recipe, dispatch, sources};
+use super::kernel::{HOST_UNIT, KERNEL_DIR, Kernel};
 use super::layout::Layout;
 use super::light::Light;
 use super::limits::{Limits, supported};
-use super::units::{Rewriter, Template};
+use super::units::{KernelUnits, Rewriter};
+use super::{KernelName, wide_dropout};
 use crate::base::failure::Failure;
 use crate::base::folders::Folders;
 use crate::base::options::Options;
 use crate::base::package::{Checks, Package};
 use crate::compile::CompileSession;
+use crate::frontend::flash_attn::choices::list;
 use crate::frontend::flash_attn::model::Needs;
 use crate::frontend::flash_attn::request::{DEFAULT_VERSION, Request};
 use crate::frontend::flash_attn::selection::Selection;
 use crate::frontend::flash_attn::source::{PACKAGE, asked_version};
 use crate::frontend::flash_attn::thin::{self, Thin};
-use crate::frontend::flash_attn::{checks, guards, variables};
+use crate::frontend::flash_attn::{checks, variables};
 use crate::frontend::{Frontend, Product};
 use crate::intercept::Handling;
 use crate::intercept::pep517::BuildSystem;
@@ -42,6 +44,7 @@ pub(crate) struct FlashAttn {
     layout: Layout,
     selection: Selection,
     local_version: String,
+    is_from_index: bool,
 }
 
 impl FlashAttn {
@@ -65,7 +68,8 @@ impl FlashAttn {
         }
         let requirements = Requirements { platform: Some(Platform::Cuda), archs, torch: true };
         let layout = Layout::expected(version.unwrap_or(DEFAULT_VERSION));
-        Ok(Self { request, model, requirements, layout, selection, local_version })
+        let is_from_index = source.release().is_some();
+        Ok(Self { request, model, requirements, layout, selection, local_version, is_from_index })
     }
 }
 
@@ -87,7 +91,7 @@ impl Frontend for FlashAttn {
         layout.limits.notice(&layout.version).into_iter().for_each(|notice| context.notice(notice));
         *selection = Selection::resolve(request, model.as_ref(), &layout.offer)?;
         selection.notices(request, model.as_ref()).into_iter().for_each(|notice| context.notice(notice));
-        if generated::has_wide_dropout_backward(selection)
+        if wide_dropout::has_wide_dropout_backward(selection)
             && archs.iter().any(|arch| SMALL_SHARED_MEMORY.iter().any(|&gpu| arch.runs_on(gpu)))
         {
             context.notice(
@@ -98,8 +102,9 @@ impl Frontend for FlashAttn {
     }
 
     fn package(&self, survey: &Survey) -> Result<Package> {
-        let passes = if self.selection.backward { 3 } else { 2 };
-        let (causal_or_not, host_unit) = (2, 1);
+        let files = Kernel::all(&self.selection.offer)
+            .filter_map(|kernel| KernelName::of_file(kernel, &self.selection));
+        let (has_kernels, host_unit) = (!self.selection.is_empty(), 1);
         Ok(Package {
             name: PACKAGE.into(),
             version: format!("{}+{}", self.layout.version, self.local_version)
@@ -108,11 +113,15 @@ impl Frontend for FlashAttn {
             selection: self.selection.flags(),
             variant: self.selection.variant(),
             remark: self.selection.flags().map(|flags| format!("narrowed by gpurig: {flags}")),
-            unit_count: self.selection.buckets.len() * self.selection.dtypes.len() * passes * causal_or_not
-                + host_unit,
-            largest_unit: Some(if self.selection.backward { BACKWARD_MEMORY } else { FORWARD_MEMORY }),
+            unit_count: files.count() + host_unit,
+            largest_unit: has_kernels.then_some(if self.selection.backward {
+                BACKWARD_MEMORY
+            } else {
+                FORWARD_MEMORY
+            }),
             build_requires: survey.target.as_ref().map(Target::missing_for_setup).unwrap_or_default(),
-            has_gpu_code: true,
+            has_gpu_code: has_kernels,
+            compiles_later: self.selection.flags().is_some(),
             has_known_inputs: true,
             checks: self.checks(),
             ..Package::default()
@@ -142,19 +151,17 @@ impl Frontend for FlashAttn {
         let mut light =
             Light::write(&host_code, variables::asks_for_debugging(context.env), &dir.join("light"))?;
         session.set_alternative(costs::alternative(&self.selection, self.requirements.archs.len()));
+        let digest = package.compiles_later.then(|| sources::keep(root, &context)).transpose()?;
+        let (command, ptx_once) = (self.command(), self.request.options.ptx_once);
         loop {
             let env = self.prepare(root, &host_code, thin.as_ref(), &dir, session)?;
-            let (forward, backward) = (Template::prepare(root, "fwd")?, Template::prepare(root, "bwd")?);
-            let Self { layout, selection, .. } = self;
-            let rewriter = Rewriter {
-                layout,
-                selection,
-                forward,
-                backward,
-                thin: thin.as_ref(),
-                light: light.as_ref(),
-                dir: &dir,
-            };
+            let (Self { layout, selection, .. }, toolchain) = (self, session.toolchain());
+            let recipe = digest.clone().zip(thin.as_ref()).map(|(digest, thin)| {
+                (Recipe::begin(layout, digest, thin, toolchain, ptx_once), Recipe::roots(root, toolchain))
+            });
+            let kernels = KernelUnits::prepare(root, thin.as_ref(), &dir)?;
+            let rewriter =
+                Rewriter { layout, selection, kernels, light: light.as_ref(), recipe, command: &command };
             let rewrite = |batch| rewriter.rewrite(batch);
             let handling = Handling {
                 has_gpu_code: true,
@@ -219,9 +226,9 @@ impl FlashAttn {
                 fs::write(&source.join(list), kept)?;
             }
         }
-        let mut text = guards::name_flags_in_refusals(HOST_UNIT, host_code, &self.selection)?;
-        if generated::has_wide_dropout_backward(&self.selection) {
-            text = generated::refuse_missing_backward(&text);
+        let mut text = wide_dropout::refuse_missing_backward(host_code);
+        if self.selection.flags().is_some() {
+            text = dispatch::route(&text, self.layout.namespaced);
         }
         fs::write(&source.join(HOST_UNIT), text + thin.map_or("", |thin| thin.host_code))?;
         let mut env = session.toolchain().env.clone();
@@ -236,6 +243,19 @@ impl FlashAttn {
     fn checks(&self) -> Checks {
         let checks =
             checks::of(&self.selection, &["flash_attn_2_cuda", "flash_attn"], include_str!("checks.py"));
-        Checks { unset: vec![TRITON_SWITCH.into()], ..checks }
+        let unchecked = self.selection.is_empty().then_some("the wheel has no kernels ahead of time");
+        let script = checks.script.filter(|_| unchecked.is_none());
+        Checks { unset: vec![TRITON_SWITCH.into()], script, unchecked, ..checks }
+    }
+
+    /// The one that builds this wheel, as its errors give it.
+    fn command(&self) -> String {
+        let source = if self.is_from_index {
+            &format!("--version {}", self.layout.version)
+        } else {
+            "--source SOURCE"
+        };
+        let (archs, flags) = (list(&self.requirements.archs), self.selection.flags().unwrap_or_default());
+        format!("gpurig flash-attn {source} --arch {archs} {flags}")
     }
 }

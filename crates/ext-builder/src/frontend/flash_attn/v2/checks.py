@@ -5,6 +5,7 @@ and see that each call it cannot serve is refused with the flag to rebuild with.
 from __future__ import annotations
 
 import itertools
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,7 +63,8 @@ def run(case: Case, device: Any) -> None:
     slopes = 0.3 * torch.rand(HEADS, device=device) if case.alibi else None
     options = {"causal": case.causal, "window_size": case.window, "softcap": case.softcap, "alibi_slopes": slopes}
     kept = None
-    if case.split_kv:
+    # That function has no backward pass. With so small a batch, a plain call goes to the split-KV kernels too.
+    if case.split_kv and not case.backward:
         out = flash_attn.flash_attn_with_kvcache(*inputs, num_splits=2, **options)
     elif case.dropout:
         out, _, signed = flash_attn.flash_attn_func(*inputs, case.dropout, return_attn_probs=True, **options)
@@ -87,10 +89,24 @@ def served_cases(build: dict[str, Any], device: Any) -> list[Case]:
             else:
                 # With under 144 KiB of shared memory, upstream has no backward kernel for this.
                 cases.append(replace(plain.using(feature), backward=plain.backward and (roomy or head_dim <= 192)))
-    return cases
+    single = [case_for(name, build) for name in build.get("kernels", [])]
+    return cases + [case for case in single if roomy or not (case.backward and case.dropout and case.head_dim > 192)]
+
+
+def case_for(name: str, build: dict[str, Any]) -> Case:
+    """The case that reaches the kernel `name`."""
+    kind, size, dtype, *words = name.split(".")
+    case = Case(int(size.removeprefix("hdim")), dtype, "causal" in words, backward=kind == "bwd")
+    for feature in set(words) - {"causal"}:
+        case = case.using(feature)
+    forward = [set(other.split(".")) for other in build["kernels"] if ("causal" in other) == case.causal]
+    has_split = any({"split", size, dtype, *words} <= other for other in forward)
+    return replace(case, queries=5, keys=777, split_kv=True) if kind != "fwd" and has_split else case
 
 
 def refused_cases(build: dict[str, Any]) -> list[tuple[Case, str]]:
+    if not build["head_dims"]:
+        return []
     served = Case(build["head_dims"][0], build["dtypes"][0])
     cases = [(served.using(feature), f"--without {feature}") for feature in build["without"]]
     cases += [(replace(served, head_dim=size), "--head-dims") for size in build["absent_head_dims"]]
@@ -102,4 +118,6 @@ def refused_cases(build: dict[str, Any]) -> list[tuple[Case, str]]:
 
 def check(build: dict[str, Any], device: Any) -> int:
     """Raise on the first failure, or return the number of cases."""
-    return run_all(lambda case: run(case, device), served_cases(build, device), refused_cases(build))
+    # Only what is in the wheel may pass, and these calls are no job's use of it.
+    os.environ["GPURIG_PROGRAM"] = os.devnull
+    return run_all(build, lambda case: run(case, device), served_cases(build, device), refused_cases(build))

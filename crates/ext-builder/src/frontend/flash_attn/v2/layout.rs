@@ -11,7 +11,7 @@ use crate::frontend::flash_attn::choices::{Dtype, Feature};
 use crate::frontend::flash_attn::selection::Offer;
 use crate::frontend::flash_attn::source::{PACKAGE, RELEASE_2_7, is_supported};
 
-const FEATURES: [Feature; 5] =
+pub(super) const FEATURES: [Feature; 5] =
     [Feature::Dropout, Feature::Alibi, Feature::Softcap, Feature::Local, Feature::UnevenK];
 
 #[derive(Debug, Clone, PartialEq, Eq)]

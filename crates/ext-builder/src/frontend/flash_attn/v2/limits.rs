@@ -10,7 +10,7 @@ use crate::frontend::flash_attn::request::DEFAULT_VERSION;
 use crate::toolchain::settings::Targets;
 
 /// Below this, upstream compiles each kernel to a `printf`, and returns garbage where it runs through PTX.
-const OLDEST_CAPABILITY: Version = Version::new(8, 0);
+pub(super) const OLDEST_CAPABILITY: Version = Version::new(8, 0);
 const HOPPER: Version = Version::new(9, 0);
 /// The host unit's test of the GPU, in the releases that list the GPUs they accept.
 const UP_TO_HOPPER: &str = "TORCH_CHECK(is_sm90 || is_sm8x,";

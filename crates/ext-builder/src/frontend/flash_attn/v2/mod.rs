@@ -2,8 +2,9 @@
 
 mod build;
 mod costs;
-mod generated;
+pub(crate) mod first_use;
 mod kernel;
+mod kernel_name;
 mod layout;
 mod light;
 mod limits;
@@ -11,10 +12,12 @@ mod shapes;
 mod softcap;
 mod transformer_engine;
 mod units;
+mod wide_dropout;
 
 pub(super) use build::FlashAttn;
 #[cfg(test)]
 pub(crate) use costs::guess;
+pub use kernel_name::KernelName;
 pub(super) use layout::Layout;
 
 use super::request::Request;

@@ -104,7 +104,7 @@ impl Hopper {
         }
         let mut env = session.toolchain().env.clone();
         env.set("FLASH_ATTENTION_OFFLINE_BUILD", "1");
-        guards::switches(&self.selection)
+        guards::switches(&self.selection.without)
             .for_each(|switch| _ = env.set(format!("FLASH_ATTENTION_{switch}"), "TRUE"));
         variables::set_for_setup(&mut env, &self.local_version, generated)?;
         Ok(env)

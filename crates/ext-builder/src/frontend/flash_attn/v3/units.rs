@@ -64,7 +64,7 @@ pub(super) struct Rewriter<'a> {
 impl Rewriter<'_> {
     pub(super) fn rewrite(&self, units: Vec<Unit>) -> Result<Vec<Unit>> {
         let Self { selection, archs, dir, .. } = self;
-        let flags = guards::write_header(selection, &NEVER_DISABLED, dir)?;
+        let flags = guards::write_header(&selection.without, &NEVER_DISABLED, dir)?;
         let (mut kept, mut stubs, mut spare_outputs) = (Vec::new(), STUBS_START.to_owned(), Vec::new());
         for mut unit in units {
             unit.flags.extend_from_slice(&flags);
