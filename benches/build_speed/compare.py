@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from bench import Bench
+from first_use import beyond_the_wheel, first_use
 from sharing import beside_sccache, distance
 from slices import attention, cold, headers, shapes, targets
 from wheels import complete, hopper, llama
@@ -19,8 +20,9 @@ from wheels import complete, hopper, llama
 
 def main() -> None:
     every = [cold, shapes, targets, headers, attention, llama, complete, hopper, beside_sccache, distance]
+    every += [first_use, beyond_the_wheel]
     cases = {case.__name__: case for case in every}
-    listing = "\n".join(f"  {name:15} {case.__doc__}" for name, case in cases.items())
+    listing = "\n".join(f"  {name:16} {case.__doc__}" for name, case in cases.items())
     parser = argparse.ArgumentParser(
         "cargo xtask bench", epilog=f"cases:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -1,6 +1,6 @@
 """Run the cases of upstream's tests/test_flash_attn.py that fall within the installed wheel's kernels. Needs a GPU.
 
-    python benches/flash_attn/upstream_tests.py PATH/tests/test_flash_attn.py [--sample N] [--kv-cache N]
+    python benches/flash_attn/upstream_tests.py PATH/tests/test_flash_attn.py [--sample N] [--kv-cache N] [--all]
 
 The cases are called directly, because pytest takes minutes to collect all half a million of them.
 """
@@ -29,13 +29,14 @@ FEATURE_PARAMETERS = {"dropout_p": "dropout", "alibi": "alibi", "softcap": "soft
 KV_CACHE_TEST = "test_flash_attn_kvcache"
 
 
-def installed_selection() -> argparse.Namespace:
+def installed_selection(is_whole: bool) -> argparse.Namespace:
     facts = json.loads(importlib.metadata.distribution("flash-attn").read_text("gpurig.json") or "{}")
     parser = argparse.ArgumentParser()
     for flag, default in [("--head-dims", ",".join(map(str, SIZES))), ("--dtypes", "fp16,bf16"), ("--without", "")]:
         parser.add_argument(flag, default=default, type=lambda text: text.split(","))
     parser.add_argument("--inference", action="store_true")
-    return parser.parse_args((facts.get("selection") or "").split())
+    flags = "" if is_whole else facts.get("selection") or ""
+    return parser.parse_known_args(flags.split())[0]
 
 
 def is_built(name: str, value: Any, selection: argparse.Namespace) -> bool:
@@ -78,8 +79,10 @@ def main() -> None:
     parser.add_argument("tests")
     parser.add_argument("--sample", type=int, default=sys.maxsize, help="run only this many of the other cases")
     parser.add_argument("--kv-cache", type=int, default=400, help="the size of the sample of the KV-cache test")
+    parser.add_argument("--all", action="store_true", help="also the cases whose kernels are compiled on first use")
+    parser.add_argument("--seed", type=int, default=0, help="of the samples")
     options = parser.parse_args()
-    selection = installed_selection()
+    selection = installed_selection(options.all)
     tests = {name: test for name, test in runpy.run_path(options.tests).items() if name.startswith("test_")}
     kv_cache = tests.pop(KV_CACHE_TEST)
     if selection.inference:
@@ -88,7 +91,7 @@ def main() -> None:
     failures = 0
     for label, group, limit in [("cases", tests.values(), options.sample), ("kv-cache", [kv_cache], options.kv_cache)]:
         cases = [(test, case) for test in group for case in cases_of(test, selection)]
-        chosen = random.Random(0).sample(cases, min(limit, len(cases)))
+        chosen = random.Random(options.seed).sample(cases, min(limit, len(cases)))
         counts = collections.Counter(outcome(test, case) for test, case in chosen)
         print(f"{label}: {len(chosen)} of {len(cases)}: {dict(counts)}", flush=True)
         failures += counts["failed"]

@@ -28,8 +28,8 @@ use crate::settings::Settings;
 use crate::toolchain::{Requirements, Survey, Target, Toolchain, settings};
 use crate::wheel::verify::Verifier;
 
-/// The compiles beyond one for each kernel that can shorten the wait, by taking parts of the longest.
-const SLOTS_FOR_PARTS: usize = 2;
+/// Into how many compiles a kernel may be split, for each target.
+const MOST_PARTS: usize = 3;
 
 /// Records the kernel that `call`, a wheel's JSON, asks for. Unless the wheel has it, returns a library that does.
 #[doc(hidden)]
@@ -105,14 +105,12 @@ impl FirstUse<'_> {
             .filter(|_| *is_training)
             .into_iter()
             .try_for_each(|next| self.join(next, &mut batch))?;
-        let neighbours = kernel.neighbours(*is_training);
-        let wanted = (batch.kernels.len() + neighbours.len() + SLOTS_FOR_PARTS) * self.archs.len();
+        let (neighbours, targets) = (kernel.neighbours(*is_training), self.archs.len());
+        let wanted = (batch.kernels.len() + neighbours.len()) * MOST_PARTS * targets;
         let slots = turns.take_slots(wanted, capacity, context)?;
-        for neighbour in neighbours {
-            if (batch.kernels.len() + 1) * self.archs.len() <= slots.len() {
-                self.join(neighbour, &mut batch)?;
-            }
-        }
+        // One that may not be needed must not lengthen the wait by much, so it needs room for all its parts.
+        let spare = slots.len().saturating_sub(batch.kernels.len() * targets) / (MOST_PARTS * targets);
+        neighbours.into_iter().take(spare).try_for_each(|next| self.join(next, &mut batch))?;
         self.compile(&batch, &options, Parallelism { jobs: slots.len(), ..parallelism })
     }
 

@@ -137,4 +137,6 @@ def refused_cases(build: dict[str, Any], is_hopper: bool) -> list[tuple[Case, st
 def check(build: dict[str, Any], device: Any) -> int:
     """Raise on the first failure, or return the number of cases."""
     is_hopper = device.type != "cuda" or torch.cuda.get_device_capability(device)[0] == 9
-    return run_all(build, lambda case: run(case, device), served_cases(build, is_hopper), refused_cases(build, is_hopper))
+    return run_all(
+        build, lambda case: run(case, device), served_cases(build, is_hopper), refused_cases(build, is_hopper)
+    )
