@@ -4,6 +4,8 @@ use std::process::ExitCode;
 
 use ext_builder::{Event, flash_attn, slurm};
 use gpurig_host::{CancelToken, Environment, Result};
+use rustix::fs::Mode;
+use rustix::process::umask;
 use serde_json::json;
 
 use crate::shell;
@@ -28,6 +30,8 @@ fn serve_build(env: &Environment, cancel: &CancelToken) -> Result<()> {
 
 /// The wheel puts a failure in its exception, so that is not shown here.
 fn serve_wheel(env: &Environment, cancel: &CancelToken) -> Result<()> {
+    // Code that others can change would not be loaded.
+    umask(umask(Mode::RWXO) | Mode::WGRP | Mode::WOTH);
     let abandoned = cancel.clone();
     // The wheel holds this open for as long as it waits.
     std::thread::spawn(move || {
@@ -42,6 +46,7 @@ fn serve_wheel(env: &Environment, cancel: &CancelToken) -> Result<()> {
     let call = std::env::args_os().nth(2).unwrap_or_default();
     let answer = match flash_attn::provide_kernel(&call.to_string_lossy(), env, cancel, &on_event) {
         Ok(library) => json!({ "library": library.map(|path| path.display().to_string()) }),
+        Err(error) if error.code() == Some(flash_attn::UNREADABLE_CALL) => return Err(error),
         Err(error) => {
             let log = error.log().map(|log| format!("\nfull log: {}", log.display())).unwrap_or_default();
             let fix = error.fix().map(|fix| format!("\nfix: {fix}")).unwrap_or_default();

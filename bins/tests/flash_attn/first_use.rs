@@ -54,12 +54,14 @@ fn from_no_kernels_through_a_trial_to_a_wheel_with_those_that_it_used() {
     let scratch = Scratch::new();
     run(scratch.build(&["--as-used"]).env("TMPDIR", scratch.path(""))).assert_failed(2, "has used a kernel");
     let built = scratch.install(&["--on-demand"]);
-    assert_eq!(built.said("the wheel has no kernels ahead of time").units(), (1, 0));
+    assert_eq!(built.said("no kernel was asked for ahead of time").units(), (1, 0));
     assert!(fs::name(&built.wheel()).starts_with("flash_attn-2.8.3-0_ondemand-"));
 
     // The wheel's own source is compiled, whatever has become of the folder and of the job's flags.
     scratch.prepend("kernel.h", "#error edited");
-    let first = run(scratch.job("trial").env("NVCC_APPEND_FLAGS", "--frobnicate")).succeeded();
+    let variables =
+        [("NVCC_APPEND_FLAGS", "--frobnicate"), ("GPURIG_SHARED_CACHE", "team"), ("GPURIG_PUSH", "1")];
+    let first = run(scratch.job("trial").envs(variables)).succeeded();
     assert_eq!(first.stdout, "900032 900032 900164 900264 900064\n");
     let compiling = |names| format!("compiling flash-attn's {names} on first use, which takes about");
     let batches = [
@@ -67,14 +69,16 @@ fn from_no_kernels_through_a_trial_to_a_wheel_with_those_that_it_used() {
         "fwd.hdim64.fp16.dropout",
         "fwd.hdim64.fp16.local",
     ];
-    assert_eq!(first.told(), batches.map(compiling));
+    let told: Vec<_> = first.told().into_iter().filter(|line| !line.starts_with("Shared cache")).collect();
+    assert_eq!(told, batches.map(compiling));
     let second = run(scratch.job("trial").env("GPURIG_NO_COMPILE", "1")).succeeded();
     assert_eq!((&second.stdout, second.told().len()), (&first.stdout, 0));
 
-    // The first use compiled just what a build does, so only the file that now has two features is new.
+    // The first use compiled just what a build does, so only the host unit and the file with two features are new.
     scratch.edit(&format!("{KERNEL_DIR}/kernel.h"), "#error edited\n", "");
-    let used = scratch.install(&["--as-used"]);
-    assert_eq!(used.units(), (1, 3));
+    scratch.shell("rm -r cache/objects-v1");
+    let used = scratch.install(&["--as-used", "--shared-cache", "team"]);
+    assert_eq!(used.units(), (2, 2));
     assert_eq!(
         used.json()["plan"]["selection"],
         "--kernels fwd.hdim32.bf16.causal,fwd.hdim64.fp16,fwd.hdim64.fp16.dropout,fwd.hdim64.fp16.local,bwd.hdim32.bf16.causal"
@@ -136,7 +140,10 @@ fn as_root_nothing_is_taken_from_others_or_from_another_source_and_a_read_only_c
     read_only.envs(job.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let (answer, told) = window(&mut read_only);
     assert_eq!((answer.as_str(), told.len()), ("900232", 2), "{told:?}");
-    assert!(told[0].contains("Read-only file system") && told[0].contains("so kernels are kept in"), "{told:?}");
+    assert!(
+        told[0].contains("Read-only file system") && told[0].contains("so kernels are kept in"),
+        "{told:?}"
+    );
 
     scratch.shell("mv tmp/gpurig-0/kernels-v1 cache; rm -r tmp/gpurig-0; cp -a cache/kernels-v1 whole");
     let faults = scratch.job("faults").env("GPURIG_NO_COMPILE", "1").output().unwrap();
@@ -151,7 +158,11 @@ fn as_root_nothing_is_taken_from_others_or_from_another_source_and_a_read_only_c
     assert_eq!(window(&mut scratch.job("window")).0, format!("{absent} downloads are off"));
     let named = |source| window(scratch.job("window").env("GPURIG_FLASH_ATTN_SOURCE", source)).0;
     assert_eq!(named("edited"), format!("{absent} GPURIG_FLASH_ATTN_SOURCE names another"));
-    assert_eq!(named("source"), "900232");
+    // Neither a job's umask nor a temporary folder that anyone can change keeps it from its own cache.
+    scratch.shell("chmod 777 tmp");
+    let mut job = scratch.job("umask window");
+    assert_eq!(window(job.env("GPURIG_FLASH_ATTN_SOURCE", "source")).0, "900232");
+    assert_eq!(scratch.shell("find cache -perm /022 ! -type l"), "");
 }
 
 #[test]

@@ -55,6 +55,10 @@ def window() -> None:
     print(answer("window", 32, "bf16", False))
 
 
+def umask() -> None:
+    os.umask(0o002)
+
+
 def wait_until(condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + 180
     while not condition():

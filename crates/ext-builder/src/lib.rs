@@ -36,9 +36,9 @@ mod wheel;
 /// flash-attn 2.7 and 2.8: the complete wheel, or only the kernels that a model needs.
 pub mod flash_attn {
     pub use crate::frontend::flash_attn::{DEFAULT_VERSION, Dtype, Feature, KernelName, PACKAGES, Request};
-    #[doc(hidden)]
-    pub use crate::pipeline::provide_kernel;
     pub use crate::pipeline::{build_flash_attn as build, is_flash_attn_current as is_current};
+    #[doc(hidden)]
+    pub use crate::{frontend::flash_attn::first_use::UNREADABLE_CALL, pipeline::provide_kernel};
 }
 
 /// Spreading a build's units over Slurm nodes.

@@ -28,6 +28,7 @@ cache_folders! {
     Kernels, "kernels-v1", "The flash-attn kernels that were compiled on first use";
     KernelSources, "kernel-sources-v1", "The source that they are compiled from";
     UsedKernels, "used-kernels-v1", "A record of the kernels that each environment has used";
+    Locks, "locks-v1", "The locks of compiles on first use, where the temporary folder is not private";
     Programs, "programs-v1", "A copy of gpurig, for narrowed wheels to run";
     Sdists, "sdists-v1", "Sdists from an index";
     Sources, "sources-v2", "Git clones and other downloads that were fetched for an offline build";

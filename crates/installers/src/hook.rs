@@ -135,6 +135,10 @@ impl Job<'_> {
             set_mode(options);
         };
         let mut kernels = settings.flash_attn();
+        if name == "flash-attn-3" {
+            // A project may have both, and only version 2 knows these.
+            (kernels.on_demand, kernels.kernels) = (false, Vec::new());
+        }
         // Unless kernels are chosen, any release of flash-attn is built, and for ROCm too.
         let outcome = if name == "flash-attn-3" || name == "flash-attn" && kernels.chooses_kernels() {
             kernels.source = Some(PathBuf::from(source));

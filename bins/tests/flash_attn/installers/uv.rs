@@ -8,18 +8,24 @@ const SUMMARY: &str = "grep -h Summary .venv/lib/*/site-packages/flash_attn-2.8.
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
 fn projects_that_share_uvs_cache_each_get_their_own_kernels() {
     let user = User::with_miniature();
-    for (folder, size) in [("one", "32"), ("two", "64")] {
-        user.init_uv_project(folder, &["flash-attn"], &SMALLEST_TABLE.replace("32", size));
+    let on_demand = "[tool.gpurig]\non-demand = true\n";
+    for (folder, table, flags) in
+        [("one", SMALLEST_TABLE, "--head-dims 32 "), ("two", on_demand, "--on-demand")]
+    {
+        user.init_uv_project(folder, &["flash-attn"], table);
         let synced = user.shell(&format!(
             "uv run --python $python --project {folder} true --project other; cd {folder}; {SUMMARY}"
         ));
-        assert_has(&synced, &format!("--head-dims {size} "));
+        assert_has(&synced, flags);
         let again = user.shell(&format!("cd {folder}; uv sync --check"));
         assert_has(&again, "Would make no changes");
     }
+    // uv has removed the environment that had gpurig, and the folder that had the source.
+    let call = "import flash_attn_2_cuda as native; print(native.call('plain', 64, 'fp16', 0))";
+    assert_has(&user.shell(&format!("cd two; .venv/bin/python -c \"import torch; {call}\"")), "900064");
 
     let wheel =
-        "ext-builder flash-attn --source ../flash_attn-2.8.3 --head-dims 64 --dtypes bf16 --inference";
+        "ext-builder flash-attn --source ../flash_attn-2.8.3 --head-dims 32 --dtypes bf16 --inference";
     let installed =
         user.shell(&format!("cd two; uvx --from ../wheels/gpurig-*.whl {wheel} --python .venv --install"));
     assert_has(&installed, "after `gpurig init flash-attn` there");

@@ -33,6 +33,10 @@ fn each_mistake_has_its_line_and_column() {
         ("name = 'a'\n[conda]\npackages = ['other::x']", "3:13: `other::x` is not a conda package"),
         ("name = 'a'\n[modules]\nload = ['a;b']", "3:9: `a;b` is not a module"),
         ("name = 'a'\n[flash-attn]\ndtypes = ['fp64']", "3:11: "),
+        (
+            "name = 'a'\n[flash-attn]\non-demand = true\nkernels = ['fwd']",
+            "4:12: `fwd` is not a kernel's name",
+        ),
         ("name = 'a'\n[build]\narch = 'fast'", "3:8: "),
         ("name = 'a'\n[paths]\nPYTHONPATH = ['a', '']", "3:20: `` is not one folder"),
         ("name = 'a'\n[variables]\nA = '$B'\nB = '$A'", "3:5: A refers to itself"),

@@ -38,7 +38,7 @@ use gpurig_host::{CancelToken, Environment, IoContext};
 pub(crate) use inputs::{ChangeTime, TARGET_LIST_MACRO, change_time};
 use inputs::{Fingerprint, Snapshot};
 pub(crate) use key::{KeyHasher, Uncacheable};
-pub(crate) use private::{PrivateCaches, keep_program, private};
+pub(crate) use private::{PrivateCaches, allows_loading, keep_program, private};
 pub(crate) use roots::Roots;
 pub(crate) use shared::{Location, Offer, SharedCache};
 pub use shared::{SharedUse, prune_shared, push};

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use gpurig_host::cache_folder::CacheFolder;
 use gpurig_host::{Context, Error, IoContext, Result, fs};
+use rustix::fs::StatVfsMountFlags;
 
 /// Whom a user namespace shows as the owner of what belongs to a user outside it, root included.
 const UNMAPPED_USER: u32 = 65534;
@@ -44,6 +45,12 @@ impl PrivateCaches {
     /// The usual cache if it is private and can be written to, or else why not.
     pub(crate) fn usual_if_writable(&self) -> Result<PathBuf> {
         let dir = self.usual.clone()?;
+        // Another build may have had another umask.
+        for entry in WITH_CODE.iter().flat_map(|folder| fs::list(&dir.join(folder.name()))) {
+            private(&dir, &entry)
+                .map(drop)
+                .or_else(|error| if entry.exists() { Err(error) } else { Ok(()) })?;
+        }
         tempfile::tempfile_in(&dir).cannot("write in", &dir).map(|_| dir)
     }
 
@@ -94,6 +101,17 @@ pub(crate) fn private(cache: &Path, inner: &Path) -> Result<PathBuf> {
 /// The permissions that reach other users. A group with the user's own number is that user's alone.
 fn of_others(facts: &Metadata) -> u32 {
     facts.mode() & if facts.gid() == own_user() && own_user() != 0 { 0o007 } else { 0o077 }
+}
+
+/// Fails if no library can be loaded from `cache`.
+pub(crate) fn allows_loading(cache: PathBuf) -> Result<PathBuf> {
+    match rustix::fs::statvfs(&cache).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
+        true => Err(Error::input(
+            format!("{} is mounted with noexec", cache.display()),
+            "set GPURIG_CACHE_DIR to a folder of your own from which programs can run",
+        )),
+        false => Ok(cache),
+    }
 }
 
 /// Copies `program` to where a narrowed wheel looks for gpurig first.

@@ -15,6 +15,8 @@ dtypes = "bf16"
 inference = true
 without = "dropout, alibi"
 with = ["local"]
+on-demand = true
+kernels = ["fwd.hdim64.fp16.causal"]
 arch = [8.0, 90]
 jobs = 4
 memory = "48G"
@@ -38,6 +40,7 @@ fn each_key_reaches_the_request() {
         (request.without, request.with),
         (vec![Feature::Dropout, Feature::Alibi], vec![Feature::Local])
     );
+    assert_eq!((request.on_demand, request.kernels), (true, vec!["fwd.hdim64.fp16.causal".parse().unwrap()]));
     let Options { arch, jobs, memory, offline, .. } = settings.request("other").options;
     assert_eq!((arch, jobs), ("80;90".parse().ok(), NonZeroUsize::new(4)));
     assert_eq!((memory, offline), ("48G".parse().ok(), true));

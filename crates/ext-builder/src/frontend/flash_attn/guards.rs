@@ -64,8 +64,14 @@ pub(super) fn name_flags_in_refusals(name: &str, host_source: &str, selection: &
             let message = format!("{name} does not refuse {feature} when it is left out, so such a call would give wrong numbers");
             return Err(Error::input(message, format!("keep {feature}: remove it from --without, or add --with {feature}")));
         };
-        Ok(source.replace(&refusal(subject), &refusal_of(feature)))
+        Ok(source.replace(&refusal(subject), &format!("{} {}", refusal(subject), advice(feature))))
     })
+}
+
+fn advice(feature: Feature) -> String {
+    format!(
+        "It was built with --without {feature}: rebuild it without that, or after --for-model add --with {feature}."
+    )
 }
 
 /// What a call raises for want of `feature`.
@@ -78,10 +84,7 @@ pub(super) fn refusal_of(feature: Feature) -> String {
         ),
         _ => (feature.to_string(), ""),
     };
-    format!(
-        "{REFUSAL}{subject}. It was built with --without {feature}: rebuild it without that, \
-         or after --for-model add --with {feature}.{more}"
-    )
+    format!("{REFUSAL}{subject}. {}{more}", advice(feature))
 }
 
 /// Likewise for each of `lacks`, which come with the way to rebuild.

@@ -63,7 +63,6 @@ impl Offer {
             let message = format!("{} cannot compile kernels on first use, or name single ones", self.name);
             return Err(Error::input(message, "choose its kernels with --for-model or --head-dims"));
         }
-        request.kernels.iter().try_for_each(|kernel| kernel.check(&self.buckets))?;
         if let Some(dtype) = request.dtypes.iter().find(|dtype| !self.dtypes.contains(dtype)) {
             let fix = format!("choose from {}", list(self.dtypes));
             return Err(Error::input(format!("{} has no kernels for {dtype} here", self.name), fix));
@@ -104,8 +103,9 @@ impl Selection {
             false if request.on_demand || !request.kernels.is_empty() => selection.buckets.clear(),
             _ => {}
         }
-        selection.kernels =
-            request.kernels.iter().filter(|kernel| !kernel.is_in(&selection)).cloned().collect();
+        let named =
+            request.kernels.iter().map(|kernel| kernel.among(&offer.buckets)).collect::<Result<Vec<_>>>()?;
+        selection.kernels = named.into_iter().filter(|kernel| !kernel.is_in(&selection)).collect();
         let forward: Vec<_> =
             selection.kernels.iter().filter_map(|kernel| kernel.lacking_forward(&selection)).collect();
         selection.kernels.extend(forward);
@@ -320,7 +320,7 @@ mod tests {
 
     #[test]
     fn single_kernels_stand_alone_or_add_to_the_flags() {
-        let flags = |flags| {
+        let flags = |flags: &str| {
             let selection = Selection::resolve(&request_of(flags).unwrap(), None, &Layout::widest().offer);
             selection
                 .map_or_else(|error| error.to_string(), |selection| selection.flags().unwrap_or_default())
@@ -335,8 +335,14 @@ mod tests {
             "--dtypes bf16 --kernels split.hdim32.fp16"
         );
         assert_eq!(flags("--dtypes fp16,bf16 --kernels fwd.hdim64.bf16"), "");
+        assert_eq!(flags("--kernels split.hdim80.fp16"), "--kernels split.hdim96.fp16.uneven-k");
+        let halves = "split.hdim64.fp16.alibi,split.hdim64.fp16.local,bwd.hdim64.fp16.alibi.local";
+        assert_eq!(
+            flags(&format!("--kernels {halves}")),
+            format!("--kernels fwd.hdim64.fp16.alibi.local,{halves}")
+        );
         assert!(flags("--on-demand --inference").starts_with("--on-demand builds no kernels"));
-        for unreachable in ["fwd.hdim80.bf16", "fwd.hdim64.bf16.causal.local", "split.hdim64.bf16.dropout"] {
+        for unreachable in ["fwd.hdim320.bf16", "fwd.hdim64.bf16.causal.local", "split.hdim64.bf16.dropout"] {
             let kernels = vec![unreachable.parse().unwrap()];
             assert!(resolve("2.8.3", |request| request.kernels = kernels).is_err(), "{unreachable}");
         }

@@ -9,7 +9,7 @@ use std::sync::Once;
 use gpurig_host::text::clock;
 use gpurig_host::{ByteSize, CancelToken, Context, Environment, Error, Result, vars};
 use libraries::Libraries;
-use toolchain_probe::{Arch, Dialect, Platform};
+use toolchain_probe::{Arch, CudaToolkit, Dialect, Platform, fit};
 use turns::{Lock, Turns};
 
 use super::logs;
@@ -20,7 +20,7 @@ use crate::base::event::{Event, OnEvent};
 use crate::base::options::Options;
 use crate::base::package::Package;
 use crate::base::workdir::{ScratchDirs, WorkDir};
-use crate::cache::{PrivateCaches, SharedCache};
+use crate::cache::{PrivateCaches, SharedCache, allows_loading};
 use crate::compile::{CompileSession, Room, Work};
 use crate::frontend::flash_attn::first_use::{self, Call, Recipe, UNIT_MEMORY, sources, used};
 use crate::frontend::flash_attn::{KernelName, PACKAGES};
@@ -53,13 +53,13 @@ pub fn provide_kernel(
             )
         })?;
         let archs = recipe.targets(&call.gpus);
-        let libraries = Libraries { caches: &caches, key: &recipe.key(&archs)[..32] };
+        let libraries = Libraries { caches: &caches, key: &recipe.key(&archs, &call.libc)[..32] };
         if let Some(library) = libraries.find(&call.kernel) {
             return Ok(Some(library));
         } else if env.switch(vars::GPURIG_NO_COMPILE)? == Some(true) {
             return Err(Error::input(format!("{} is set", vars::GPURIG_NO_COMPILE), "unset it"));
         }
-        let turns = Turns::new(&caches.spare()?)?;
+        let turns = Turns::new(&caches.spare().or_else(|_| caches.writable())?)?;
         FirstUse { call: &call, recipe, archs, libraries, turns, context: *context, on_event }.run().map(Some)
     })
 }
@@ -133,8 +133,8 @@ impl FirstUse<'_> {
     /// Returns the library of the first kernel.
     fn compile(&self, batch: &Batch, options: &Options, parallelism: Parallelism) -> Result<PathBuf> {
         let caches = self.libraries.caches;
-        let cache = caches.usual_if_writable().or_else(|why| {
-            let spare = caches.spare()?;
+        let cache = caches.usual_if_writable().and_then(allows_loading).or_else(|why| {
+            let spare = allows_loading(caches.spare()?)?;
             self.context.notice(format!("{why}, so kernels are kept in {}", spare.display()));
             Ok::<_, Error>(spare)
         })?;
@@ -177,7 +177,7 @@ impl FirstUse<'_> {
         let tree = sources::obtain(self.recipe, &places, downloads, work, &context)?;
         let requirements =
             Requirements { platform: Some(Platform::Cuda), archs: self.archs.clone(), torch: true };
-        let survey = self.survey(&requirements, options, &context)?.with_toolkit(options, &context)?;
+        let survey = self.survey(&requirements, options, &context)?;
         let toolchain = Toolchain::assemble(survey, work, &context)?;
         let (target, package) = (toolchain.target.clone(), Package::default());
         let verifier = Verifier::new(build, &target, &requirements, &package);
@@ -186,7 +186,7 @@ impl FirstUse<'_> {
         first_use::compile(kernels, self.recipe, &tree, &mut session)
     }
 
-    /// A cache that cannot be written to may still have nvcc.
+    /// With the release of nvcc that built the wheel, if that is here. A cache that cannot be written to may have it.
     fn survey(&self, requirements: &Requirements, options: &Options, context: &Context) -> Result<Survey> {
         let target = Target::look(options, true, context)?;
         let (mut env, mut reading) = (context.env.clone(), *context);
@@ -197,6 +197,28 @@ impl FirstUse<'_> {
             .into_iter()
             .for_each(|cache| _ = env.set(vars::GPURIG_CACHE_DIR, cache));
         reading.env = &env;
-        Survey::take(target, requirements.clone(), options, &reading)
+        let mut toolkits = CudaToolkit::discover(target.as_ref().map(|target| &target.python), &reading);
+        toolkits.extend(gpurig_python::cached_toolkits(&reading)?);
+        let is_same = |toolkit: &CudaToolkit| {
+            Some(toolkit.version) == self.recipe.cuda
+                && fit::toolkit(toolkit, toolkit.version, &self.archs).is_ok()
+        };
+        let mut chosen = env.clone();
+        if let Some(toolkit) =
+            CudaToolkit::from_env(&reading).ok().flatten().into_iter().chain(toolkits).find(is_same)
+        {
+            reading.env = chosen.set(vars::CUDA_HOME, toolkit.root);
+        }
+        let survey =
+            Survey::take(target, requirements.clone(), options, &reading)?.with_toolkit(options, context)?;
+        if let Some((toolkit, own)) =
+            survey.cuda.as_ref().zip(self.recipe.cuda).filter(|(toolkit, own)| toolkit.version != *own)
+        {
+            context.notice(format!(
+                "the wheel was built with nvcc {own}, and this kernel is compiled with {}",
+                toolkit.version
+            ));
+        }
+        Ok(survey)
     }
 }

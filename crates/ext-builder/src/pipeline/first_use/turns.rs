@@ -1,6 +1,6 @@
 //! How the jobs of one user on one machine take turns: one compiles each kernel, and all together fit the machine.
 //!
-//! The locks are on files in the temporary folder, and end with their process. Where locks do not work, a kernel may
+//! The locks are on files, in the temporary folder if that will do, and end with their process. Where locks do not work, a kernel may
 //! be compiled twice, which does no harm.
 
 use std::fs::{File, TryLockError};
@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use gpurig_host::cache_folder::CacheFolder;
 use gpurig_host::{Context, IoContext, Result, fs};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -18,9 +19,9 @@ pub(super) struct Turns(PathBuf);
 pub(super) struct Lock(File);
 
 impl Turns {
-    /// The folder `temporary` may be on a shared file system.
-    pub(super) fn new(temporary: &Path) -> Result<Self> {
-        let folder = temporary.join("locks").join(gpurig_host::host_name());
+    /// `cache` may be on a shared file system.
+    pub(super) fn new(cache: &Path) -> Result<Self> {
+        let folder = cache.join(CacheFolder::Locks.name()).join(gpurig_host::host_name());
         fs::create_dir(&folder).map(|()| Self(folder))
     }
 

@@ -243,7 +243,7 @@ impl FlashAttn {
     fn checks(&self) -> Checks {
         let checks =
             checks::of(&self.selection, &["flash_attn_2_cuda", "flash_attn"], include_str!("checks.py"));
-        let unchecked = self.selection.is_empty().then_some("the wheel has no kernels ahead of time");
+        let unchecked = self.selection.is_empty().then_some("no kernel was asked for ahead of time");
         let script = checks.script.filter(|_| unchecked.is_none());
         Checks { unset: vec![TRITON_SWITCH.into()], script, unchecked, ..checks }
     }

@@ -46,18 +46,21 @@ impl KernelName {
         Self::of_file(self.kernel, selection).is_some_and(|own| own.serves(self))
     }
 
-    /// Fails unless a call to a release with the head dims `buckets` can need it.
-    pub(in crate::frontend::flash_attn) fn check(&self, buckets: &[u32]) -> Result<()> {
+    /// As the release with the head dims `buckets` has it. It fails if no call can need it.
+    pub(in crate::frontend::flash_attn) fn among(&self, buckets: &[u32]) -> Result<Self> {
         let (Kernel { pass, bucket, causal, .. }, has) =
             (self.kernel, |feature| self.features.contains(&feature));
-        let (why, fix) = if !buckets.contains(&bucket) {
-            ("its head dim has no kernels of its own", "name the next size up, and add .uneven-k")
+        let size = buckets.iter().copied().find(|&size| (1..=size).contains(&bucket));
+        let (why, fix) = if size.is_none() {
+            ("there is none for its head dim", "name one from 1 to 256")
         } else if causal && has(Feature::Local) {
             ("a causal window is a local one", "remove .causal")
         } else if has(Feature::Dropout) && (has(Feature::Softcap) || pass == Pass::SplitKv) {
             ("dropout goes with neither softcap nor split", "remove .dropout")
         } else {
-            return Ok(());
+            let uneven = (size != Some(bucket)).then_some(Feature::UnevenK);
+            let features = self.features.iter().copied().chain(uneven).collect();
+            return Ok(Self { kernel: Kernel { bucket: size.unwrap_or(bucket), ..self.kernel }, features });
         };
         Err(Error::input(format!("no call needs the kernel {self}: {why}"), fix))
     }
@@ -68,8 +71,8 @@ impl KernelName {
 
     /// The forward kernel to add to `selection`, if it has none that leads to this backward one.
     pub(in crate::frontend::flash_attn) fn lacking_forward(&self, selection: &Selection) -> Option<Self> {
-        let is_reached =
-            [Pass::Forward, Pass::SplitKv].iter().any(|&pass| self.in_pass(pass).is_in(selection));
+        let is_reached = self.in_pass(Pass::Forward).is_in(selection)
+            || selection.kernels.iter().any(|own| own.serves(&self.in_pass(Pass::SplitKv)));
         (self.kernel.pass == Pass::Backward && !is_reached).then(|| self.in_pass(Pass::Forward))
     }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
 
-use gpurig_host::{IoContext, Result, SCHEMA_VERSION, fs};
+use gpurig_host::{IoContext, Result, fs};
 
-use super::Recipe;
+use super::{Call, Recipe};
 use crate::frontend::flash_attn::choices::{Dtype, Feature};
 use crate::frontend::flash_attn::code::prefixed;
 use crate::frontend::flash_attn::guards;
@@ -96,7 +96,7 @@ impl Table<'_> {
             let _ = writeln!(code, "    {{\"{file}\", {bits}, (void *)&{entry}}},");
         }
         let wheel = serde_json::json!({
-            "call": {"schema_version": SCHEMA_VERSION, "recipe": self.recipe, "present": self.present},
+            "call": {"schema_version": Call::VERSION, "recipe": self.recipe, "present": self.present},
             "refusals": self.refusals(),
             "command": self.command,
         });

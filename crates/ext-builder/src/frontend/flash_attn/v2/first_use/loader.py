@@ -27,11 +27,11 @@ def _find(wheel_json: str, name: str, is_present: bool) -> int:
     wheel = json.loads(wheel_json)
     call = {**wheel["call"], "kernel": name, "python": sys.executable, "prefix": sys.prefix}
     if is_present:
-        _ask(call)
+        _ask(call, subprocess.DEVNULL)
         return 0
     cards = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     gpus = ["{}.{}".format(*torch.cuda.get_device_capability(card)) for card in cards]
-    answer = _ask({**call, "gpus": gpus, "is_training": _is_training()})
+    answer = _ask({**call, "libc": os.confstr("CS_GNU_LIBC_VERSION"), "gpus": gpus, "is_training": _is_training()})
     if answer.get("library"):
         try:
             return ctypes.cast(ctypes.CDLL(answer["library"]).gpurig_entry, ctypes.c_void_p).value or 0
@@ -57,13 +57,13 @@ def _is_training() -> bool:
     return False
 
 
-def _ask(call: dict[str, Any]) -> Any:
+def _ask(call: dict[str, Any], stderr: int | None = None) -> Any:
     obstacle = "gpurig is not installed; put it on PATH, or name it with GPURIG_PROGRAM"
     for program, descriptors in _programs():
         try:
             # It stops when its input is closed, and so does not outlive this call.
             pipe, words = subprocess.PIPE, ["gpurig", "kernel-worker", json.dumps(call)]
-            child = subprocess.Popen(words, executable=program, stdin=pipe, stdout=pipe, pass_fds=descriptors)
+            child = subprocess.Popen(words, executable=program, stdin=pipe, stdout=pipe, stderr=stderr, pass_fds=descriptors)
         except OSError as error:
             obstacle = f"gpurig cannot be run: {error}"
             continue
@@ -72,7 +72,10 @@ def _ask(call: dict[str, Any]) -> Any:
             printed = child.stdout.read()
         with contextlib.suppress(ValueError):
             return json.loads(printed)
-        return {"obstacle": f"gpurig ended with the status {child.returncode}"}
+        obstacle = f"gpurig ended with the status {child.returncode}"
+        # That status means that it is too old for this wheel.
+        if child.returncode != 2:
+            break
     return {"obstacle": obstacle}
 
 
@@ -83,7 +86,8 @@ def _programs() -> Iterator[tuple[str, list[int]]]:
         return
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     cache = os.environ.get("GPURIG_CACHE_DIR") or os.path.join(home, "gpurig")
-    with contextlib.suppress(OSError), open(f"{cache}/programs-v1/{os.uname().machine}", "rb") as kept:
+    copy = f"{cache}/programs-v1/{os.uname().machine}"
+    with contextlib.suppress(OSError), open(os.open(copy, os.O_RDONLY | os.O_NOFOLLOW), "rb") as kept:
         facts = os.fstat(kept.fileno())
         if facts.st_uid in (0, os.geteuid()) and not facts.st_mode & 0o022:
             # By its descriptor, so that nobody can swap the file after that test.

@@ -10,6 +10,7 @@ pub(crate) mod sources;
 pub(crate) mod used;
 
 pub(crate) use library::compile;
+pub use recipe::UNREADABLE_CALL;
 pub(crate) use recipe::{Call, Recipe};
 
 /// What a compile may hold.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use gpurig_host::{Environment, Error, Result, SCHEMA_VERSION, vars};
+use gpurig_host::{Environment, Error, Result, vars};
 use serde::{Deserialize, Serialize};
 use toolchain_probe::{Arch, Version};
 
@@ -15,6 +15,10 @@ use crate::frontend::flash_attn::v2::limits::OLDEST_CAPABILITY;
 use crate::frontend::flash_attn::v2::{KernelName, Layout};
 use crate::toolchain::retarget::without_ours;
 use crate::toolchain::{GpuToolkit, Toolchain};
+
+/// The code of the error after which a wheel tries another gpurig.
+#[doc(hidden)]
+pub const UNREADABLE_CALL: &str = "unreadable-call";
 
 /// How a wheel's kernels are compiled. It names no folder, and is the same for every selection.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,7 +32,7 @@ pub(crate) struct Recipe {
     appended_flags: Option<String>,
     /// A hash of torch's headers for random state, which is part of every kernel's parameters.
     pub(super) random_state: String,
-    cuda: Option<Version>,
+    pub(crate) cuda: Option<Version>,
     archs: Vec<Arch>,
     pub(crate) ptx_once: bool,
 }
@@ -44,6 +48,9 @@ pub(crate) struct Call {
     pub(crate) python: PathBuf,
     /// The root of that Python's environment.
     pub(crate) prefix: PathBuf,
+    /// Its release. Machines that share a cache may be unable to load each other's libraries.
+    #[serde(default)]
+    pub(crate) libc: String,
     /// The capabilities of those that the job sees.
     #[serde(default)]
     pub(crate) gpus: Vec<Version>,
@@ -52,14 +59,18 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    /// Installed wheels go on sending the one that they were built with.
+    pub(super) const VERSION: u32 = 1;
+
     pub(crate) fn parse(json: &str) -> Result<Self> {
         let unreadable = |why: String| {
             Error::input(format!("this gpurig cannot read the wheel's request: {why}"), "upgrade gpurig")
+                .with_code(UNREADABLE_CALL)
         };
         let value: serde_json::Value =
             serde_json::from_str(json).map_err(|cause| unreadable(cause.to_string()))?;
         match &value["schema_version"] {
-            version if version != SCHEMA_VERSION => Err(unreadable(format!("its version is {version}"))),
+            version if version != Self::VERSION => Err(unreadable(format!("its version is {version}"))),
             _ => Self::deserialize(value).map_err(|cause| unreadable(cause.to_string())),
         }
     }
@@ -143,8 +154,9 @@ impl Recipe {
     }
 
     /// The same for all recipes whose kernels for `archs` are alike.
-    pub(crate) fn key(&self, archs: &[Arch]) -> String {
-        let own = serde_json::json!([Self { archs: archs.into(), ..self.clone() }, std::env::consts::ARCH]);
+    pub(crate) fn key(&self, archs: &[Arch], libc: &str) -> String {
+        let own =
+            serde_json::json!([Self { archs: archs.into(), ..self.clone() }, std::env::consts::ARCH, libc]);
         KeyHasher::default().field(own.to_string()).finish()
     }
 }
