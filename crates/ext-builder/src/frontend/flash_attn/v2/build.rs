@@ -159,6 +159,9 @@ impl Frontend for FlashAttn {
             let recipe = digest.clone().zip(thin.as_ref()).map(|(digest, thin)| {
                 (Recipe::begin(layout, digest, thin, toolchain, ptx_once), Recipe::roots(root, toolchain))
             });
+            if package.compiles_later && recipe.is_none() {
+                context.notice("for that reason this wheel cannot compile a missing kernel on first use");
+            }
             let kernels = KernelUnits::prepare(root, thin.as_ref(), &dir)?;
             let rewriter =
                 Rewriter { layout, selection, kernels, light: light.as_ref(), recipe, command: &command };
