@@ -63,7 +63,9 @@ def _ask(call: dict[str, Any], stderr: int | None = None) -> Any:
         try:
             # It stops when its input is closed, and so does not outlive this call.
             pipe, words = subprocess.PIPE, ["gpurig", "kernel-worker", json.dumps(call)]
-            child = subprocess.Popen(words, executable=program, stdin=pipe, stdout=pipe, stderr=stderr, pass_fds=descriptors)
+            child = subprocess.Popen(
+                words, executable=program, stdin=pipe, stdout=pipe, stderr=stderr, pass_fds=descriptors
+            )
         except OSError as error:
             obstacle = f"gpurig cannot be run: {error}"
             continue
