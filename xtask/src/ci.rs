@@ -16,6 +16,8 @@ const FROM_CONDA: [(&str, &str, &str, &str); 2] = [
     ("membw", "target/tmp/hip-6.3", "lib/libhiprtc.so", "hip-runtime-amd=6.3.3"),
     ("ext_builder", "target/tmp/minio", "bin/minio", "minio-server"),
 ];
+/// A word in the names of the tests that would take CI past its time limit.
+const LONG: &str = "at_length";
 /// A test program, in a script that cargo runs in its place.
 const RUN: &str = r#""$0" "$@""#;
 /// Each area of `cargo xtask test`, its packages as a shell pattern, and its folders in `bins/tests`.
@@ -33,7 +35,9 @@ pub(crate) fn run() -> Result {
     // Two sets of tests keep the cores busy while the others wait for hosts and downloads, and they give way to those.
     let case = "case $CARGO_PKG_NAME/${0##*/} in gpurig/ext_builder-*|gpurig/flash_attn-*)";
     let lanes = [format!("{case} exec nice -n 5 {RUN}; esac"), format!("{case} ;; *) exec {RUN}; esac")];
-    test(&[], &[], &lanes)
+    test(&[], &["--skip".into(), LONG.into()], &lanes)?;
+    println!("skipped: the tests named *{LONG}*, which `cargo xtask test ext-builder {LONG}` runs");
+    Ok(())
 }
 
 pub(crate) fn lint() -> Result {

@@ -21,7 +21,7 @@ const USAGE: &str = "Usage: cargo xtask TASK
 Tasks:
   bench [CASE...]             Compare build speed with upstream's commands under ninja (see its --help)
   build-flash-attn [OPTIONS]  Build a verified flash-attn wheel (see its --help)
-  ci                          Run every lint and every test, installing the tools that they need
+  ci                          Run every lint and all tests but the longest, installing the tools that they need
   codegen                     Renew the PTX, the HIP bindings, the API listings, schemas, tables and snapshots (needs what .ci/run installs)
   dist                        Make an archive of the programs that runs on glibc 2.28 and newer
   fuzz SECONDS [WORD]         Fuzz each parser, or those with WORD in their name, for that long

@@ -8,8 +8,8 @@ use crate::run::run;
 use crate::tools::TOOLS;
 
 #[test]
-#[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
-fn the_mixture_of_experts_builds_with_its_features_on_and_off() {
+#[ignore = "takes minutes: run `cargo xtask test ext-builder at_length`"]
+fn at_length_the_mixture_of_experts_builds_with_its_features_on_and_off() {
     let scratch = Scratch::of(MOE);
     let facts = "from tiny_moe import kernels as k, version as v; print(hasattr(k, 'Exchange'), k.debug, v.__features__, v.__version__)";
     let usual = run(&mut scratch.build("source", &[]));

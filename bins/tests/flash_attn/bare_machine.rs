@@ -1,21 +1,25 @@
 //! The real flash-attn, from an empty cache. It is by far the longest test, and its name makes it start first.
 
+use std::process::Command;
+
 use gpurig_host::fs;
 use serde_json::json;
 
 use crate::harness::{SMALLEST, Scratch, TOOLS, run};
 
+fn smallest_for(torch: &str, scratch: &Scratch) -> Command {
+    let mut command = scratch.bare();
+    command.args(SMALLEST).args(["--torch", torch, "--without", "dropout,alibi,softcap,local,uneven-k"]);
+    // Spares a second download of torch.
+    command.env("UV_CACHE_DIR", TOOLS.cache.join("uv-downloads"));
+    command
+}
+
 #[test]
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
 fn an_empty_cache_becomes_a_real_flash_attn_wheel_and_the_newest_torch_costs_one_file() {
     let scratch = Scratch::new();
-    let build_for = |torch: &str| {
-        let mut command = scratch.bare();
-        command.args(SMALLEST).args(["--torch", torch, "--without", "dropout,alibi,softcap,local,uneven-k"]);
-        // Spares a second download of torch.
-        command.env("UV_CACHE_DIR", TOOLS.cache.join("uv-downloads"));
-        command
-    };
+    let build_for = |torch| smallest_for(torch, &scratch);
     let built = run(&mut build_for("2.11.0"));
     assert_eq!(built.units(), (5, 0));
     assert_eq!(built.said("the numerical check did not run").json()["verification"]["gpu_check"], "not-run");
@@ -54,6 +58,12 @@ fn an_empty_cache_becomes_a_real_flash_attn_wheel_and_the_newest_torch_costs_one
     ]);
     colleague.arg("--python").arg(built_for).env("CUDA_HOME", scratch.path("cu13"));
     assert_eq!(run(colleague.env("GPURIG_CACHE_DIR", scratch.path("another cache"))).units(), (0, 5));
+}
 
+#[test]
+#[ignore = "takes minutes: run `cargo xtask test ext-builder at_length`"]
+fn at_length_pip_and_uv_install_the_real_flash_attn_and_causal_conv1d() {
+    let scratch = Scratch::new();
+    assert_eq!(run(&mut smallest_for("2.11.0", &scratch)).units(), (5, 0));
     crate::installers::real::pip_and_uv_install_flash_attn_and_causal_conv1d(&scratch.path("cache"));
 }

@@ -100,8 +100,8 @@ fn a_llamas_wheel_has_each_familys_kernels_for_its_own_target_and_names_what_it_
 }
 
 #[test]
-#[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
-fn with_both_torches_the_older_cuda_downloads_no_compiler() {
+#[ignore = "takes minutes: run `cargo xtask test ext-builder at_length`"]
+fn at_length_with_both_torches_the_older_cuda_downloads_no_compiler() {
     let (scratch, older) = (hollow_copy(), Tools::install("2.5.1"));
     let mut build = scratch.command(&["flash-attn", "--source", NAMED, "--for-model", LLAMA, "--inference"]);
     build

@@ -35,10 +35,8 @@ pub(crate) fn pip_and_uv_install_flash_attn_and_causal_conv1d(cache: &Path) {
     user.shell("cd lab; uv sync --python $python");
     assert_has(&user.shell(&format!("cd lab; uv sync --check; .venv/bin/{IMPORT}")), "Would make no changes");
 
-    // It would be compiled anew, which takes minutes.
-    user.shell("cd lab; uv remove causal-conv1d");
     let upgraded = user.shell(&format!("cd lab; {}", on_terminal("uv --no-progress add torch==2.12.0")));
     let flash_attn = upgraded.lines().filter(|line| line.contains("gpurig:   compiled flash_"));
     assert!(flash_attn.map(|line| line.contains("flash_api.cpp")).eq([true]), "{upgraded}");
-    assert_has(&user.shell(&format!("lab/.venv/bin/{}", IMPORT.replace(", causal_conv1d", ""))), "2.12.0");
+    assert_has(&user.shell(&format!("lab/.venv/bin/{IMPORT}")), "2.12.0");
 }
