@@ -6,9 +6,9 @@ use std::process::Command;
 use crate::tools::{self, Result, root};
 
 const NVCC: &str = "cuda-toolkit[nvcc,nvvm,crt,cccl,cudart]==13.0.2";
-const KERNELS: &str = "crates/membw/src/gpu/kernels";
+const KERNELS: [&str; 2] = ["crates/membw/src/gpu/kernels", "crates/membw/src/gpu/raw/patterns"];
 /// nvcc writes its own PTX version, which older drivers refuse. ptxas proves that the code needs no more than this.
-const PTX_HEADER: &str = "// Made from kernels.cu by `cargo xtask codegen`.\n\n.version 6.0\n.target sm_53\n";
+const PTX_HEADER: &str = ".version 6.0\n.target sm_53\n";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
@@ -18,22 +18,28 @@ pub(crate) enum Mode {
 }
 
 pub(crate) fn ptx(mode: Mode) -> Result {
+    KERNELS.iter().try_for_each(|kernels| ptx_of(kernels, mode))
+}
+
+fn ptx_of(kernels: &str, mode: Mode) -> Result {
     let bin = tools::python_packages(&[NVCC])?.0.join("nvidia/cu13/bin");
     let scratch = root().join("target/kernels.ptx");
-    let source = format!("{KERNELS}.cu");
+    let source = format!("{kernels}.cu");
     tools::run(
         Command::new(bin.join("nvcc")).args(["-ptx", "-arch=compute_75", &source, "-o"]).arg(&scratch),
     )?;
     let compiled = fs::read_to_string(&scratch)?;
     let (_, body) = compiled.split_once(".target sm_75\n").ok_or("nvcc wrote no .target line")?;
-    let lowered = format!("{PTX_HEADER}{}\n", body.trim_end());
+    let name = gpurig_host::fs::name(source.as_ref());
+    let lowered =
+        format!("// Made from {name} by `cargo xtask codegen`.\n\n{PTX_HEADER}{}\n", body.trim_end());
     fs::write(&scratch, &lowered)?;
     for target in ["-arch=sm_75", "-arch=sm_120"] {
         tools::run(
             Command::new(bin.join("ptxas")).args([target, "-o", "target/kernels.cubin"]).arg(&scratch),
         )?;
     }
-    settle(&format!("{KERNELS}.ptx"), &lowered, mode)
+    settle(&format!("{kernels}.ptx"), &lowered, mode)
 }
 
 pub(crate) fn hip_bindings(mode: Mode) -> Result {

@@ -78,7 +78,7 @@ pub(super) struct Args {
     )]
     tolerance: f64,
 
-    /// The report's file, from the working folder, or '' for none [default for a GPU:
+    /// The report's file, from the working folder, or '' for none [default for a GPU, where .humanize exists:
     /// .humanize/lightop-agent/device-bandwidth.txt]
     #[arg(long, visible_alias = "out", value_name = "PATH", help_heading = "Output")]
     pub(super) output: Option<OsString>,

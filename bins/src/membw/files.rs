@@ -9,6 +9,8 @@ use super::args::Args;
 
 /// Where the programs that calibrate kernels look for it.
 const DEFAULT_REPORT: &str = ".humanize/lightop-agent/device-bandwidth.txt";
+/// Only a project that has this folder uses those programs.
+const DEFAULT_ROOT: &str = ".humanize";
 
 pub(super) struct Files<'a> {
     args: &'a Args,
@@ -18,6 +20,7 @@ pub(super) struct Files<'a> {
     /// A node that overwrote its baseline would set its own standard. In a container it may have another path,
     /// so it is known by its text.
     baseline: Option<String>,
+    has_default_root: bool,
 }
 
 impl<'a> Files<'a> {
@@ -29,7 +32,13 @@ impl<'a> Files<'a> {
         cancel: &'a CancelToken,
     ) -> Result<Self> {
         let baseline = args.baseline.first().and_then(|file| read(&env.absolute(file)));
-        let files = Self { args, container, env, cancel, baseline };
+        let has_default_root = match container {
+            Some(container) => {
+                container.has_folder(&args.workdir().unwrap_or_default().join(DEFAULT_ROOT), cancel)?
+            }
+            None => env.absolute(DEFAULT_ROOT).is_dir(),
+        };
+        let files = Self { args, container, env, cancel, baseline, has_default_root };
         let mut reports: Vec<_> =
             args.host_output.iter().map(|file| ("--host-output", env.absolute(file))).collect();
         match (files.report_file(args.backend != "cpu"), container) {
@@ -78,7 +87,11 @@ impl<'a> Files<'a> {
 
     /// The CPU's figures and those of a failed check go to a file only by name, since readers calibrate by the default one.
     fn report_file(&self, may_be_default: bool) -> Option<PathBuf> {
-        let file = self.args.output.clone().or(may_be_default.then(|| DEFAULT_REPORT.into()));
+        let file = self
+            .args
+            .output
+            .clone()
+            .or((may_be_default && self.has_default_root).then(|| DEFAULT_REPORT.into()));
         file.filter(|file| !file.is_empty()).map(PathBuf::from)
     }
 

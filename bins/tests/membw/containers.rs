@@ -108,7 +108,7 @@ impl Engine {
         run(Command::new("tar").arg("-cf").arg(&archive).arg("-C").arg(&root).arg(".")).succeeded();
         self.ask(&["import", archive.to_str().unwrap(), "localhost/bare"]).succeeded();
 
-        fs::create_dir(&self.path(&WORKDIR[1..])).unwrap();
+        fs::create_dir(&self.path(&WORKDIR[1..]).join(".humanize")).unwrap();
         let volume = format!("{}:/work", self.path("work").display());
         let start =
             ["run", "--detach", "--name", NAME, "--network", "none", "--pull", "never", "--volume", &volume];

@@ -44,7 +44,7 @@ fn one_block_at_a_wrong_index_fails_each_kernel_and_leaves_no_report() {
 fn a_yaml_reader_finds_the_old_keys_first_in_the_default_file() {
     let scratch = Scratch::new();
     let workdir = "odd: name #1";
-    gpurig_host::fs::create_dir(&scratch.path(workdir)).unwrap();
+    gpurig_host::fs::create_dir(&scratch.path(workdir).join(".humanize")).unwrap();
     let args =
         ["--workdir", workdir, "--hip-visible-devices", "3", "--all-devices", "--sweep", "--transfers"];
     let printed =
@@ -99,6 +99,7 @@ fn a_gpu_that_does_not_start_is_an_error_and_never_the_cpu() {
 #[ignore = "needs g++ 12: run `cargo xtask ci`"]
 fn a_health_check_names_the_slow_and_the_broken_device_and_reports_the_rest() {
     let scratch = Scratch::new();
+    gpurig_host::fs::create_dir(&scratch.path(".humanize")).unwrap();
     let node = |args: &[&str]| {
         let mut command = scratch.with_gpu(args);
         command.args(["--all-devices", "--json"]).env("GPU_COUNT", "3");
@@ -111,7 +112,25 @@ fn a_health_check_names_the_slow_and_the_broken_device_and_reports_the_rest() {
     let mut sick = node(&["--min-percent", "78", "--baseline", DEFAULT_REPORT]);
     sick.env("GPU_HALF_SPEED", "2").env("GPU_FAULTY_DEVICE", "1").env("GPU_FAULTY_KERNEL", "copy");
     let sick = run(&mut sick).failed(1, "device 2: under 78% of the pin rate: write_fill at 39.1%");
-    assert_eq!(sick.codes(), ["device-failed", "below-min-percent", "below-baseline", "device-missing"]);
+    assert_eq!(
+        sick.codes(),
+        ["device-failed", "below-min-percent", "below-baseline", "below-siblings", "device-missing"]
+    );
     assert_eq!(sick.json()["devices"].as_array().unwrap().len(), 2);
     assert_eq!(scratch.read(DEFAULT_REPORT), healthy, "the baseline must not be overwritten");
+}
+
+#[test]
+#[ignore = "needs g++ 12: run `cargo xtask ci`"]
+fn a_slow_host_link_fails_against_either_form_of_baseline_and_no_folder_is_made() {
+    let scratch = Scratch::new();
+    let json = run(&mut scratch.with_gpu(&["--transfers", "--json"])).succeeded().stdout;
+    assert!(scratch.is_empty());
+    gpurig_host::fs::write(&scratch.path("json"), json).unwrap();
+    run(&mut scratch.with_gpu(&["--transfers", "--output", "text"])).succeeded();
+    for baseline in ["json", "text"] {
+        let mut check = scratch.with_gpu(&["--transfers", "--baseline", baseline]);
+        run(&mut check).succeeded();
+        run(check.env("GPU_LINK", "64")).failed(1, "host_to_device by 93.8%, device_to_host by 93.8%");
+    }
 }

@@ -41,6 +41,8 @@ static const struct Kernel {
     ENTRY(triad_2read_1write_2, 3), ENTRY(read_reduce_2, 1), ENTRY(read_reduce_4, 1),
 };
 
+// The stand-ins for `gpurig accept` take only the above.
+#ifndef ONLY_KERNELS
 static int device;
 static double milliseconds;
 
@@ -66,7 +68,9 @@ int hipGetDeviceProperties(char *properties, int index) {
 
 int hipMalloc(void **start, size_t bytes) { return memset(*start = malloc(bytes), 0xab, bytes), 0; }
 int hipHostMalloc(void **start, size_t bytes, unsigned) { return hipMalloc(start, bytes); }
-int hipMemcpy(void *to, const void *from, size_t bytes, int) { return memcpy(to, from, bytes), elapse(4. * bytes), 0; }
+int hipMemcpy(void *to, const void *from, size_t bytes, int) {
+    return memcpy(to, from, bytes), elapse(setting("GPU_LINK", 4) * 1. * bytes), 0;
+}
 
 int hipEventCreate(double **event) { return *event = (double *)malloc(sizeof(double)), 0; }
 int hipEventRecord(double *event, void *) { return *event = milliseconds, 0; }
@@ -107,3 +111,4 @@ int hipModuleLaunchKernel(const Kernel *kernel, unsigned blocks, unsigned rows, 
     return 0;
 }
 }
+#endif

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::text::TOP_KEY;
-use crate::{Kernel, Report, codes};
+use crate::{Kernel, Report, Transfers, codes};
 
 const LARGEST_FILE: ByteSize = ByteSize::mib(4);
 
@@ -24,6 +24,9 @@ pub(crate) struct Reference {
     pub(crate) name: String,
     pub(crate) buffer_bytes: u64,
     pub(crate) tbps: BTreeMap<Kernel, f64>,
+    /// Under each of the names in [`Transfers::WAYS`], if the link was measured.
+    #[serde(default)]
+    pub(crate) link_tbps: BTreeMap<String, f64>,
 }
 
 impl Baseline {
@@ -51,6 +54,11 @@ impl Baseline {
                 return Err(format!("it has no positive tbps for {kernel} on device {}", device.index));
             }
         }
+        let mut links =
+            devices.iter().flat_map(|device| device.link_tbps.iter().map(|way| (device.index, way)));
+        if let Some((index, (way, _))) = links.find(|(_, (_, tbps))| !(tbps.is_finite() && **tbps >= 0.0)) {
+            return Err(format!("it has no usable figure for {way} on device {index}"));
+        }
         Ok(Self { devices })
     }
 
@@ -67,14 +75,26 @@ impl From<&Report> for Baseline {
             name: device.info.name.clone(),
             buffer_bytes: device.buffer_bytes,
             tbps: device.results.iter().map(|(&kernel, figure)| (kernel, figure.tbps)).collect(),
+            link_tbps: device
+                .transfers
+                .iter()
+                .flat_map(Transfers::tbps)
+                .map(|(way, tbps)| (way.into(), tbps))
+                .collect(),
         });
         Self { devices: devices.collect() }
     }
 }
 
 fn check_finding(code: &str) -> Result<(), String> {
-    if [codes::DEVICE_FAILED, codes::DEVICE_MISSING, codes::BELOW_MIN_PERCENT, codes::BELOW_BASELINE]
-        .contains(&code)
+    if [
+        codes::DEVICE_FAILED,
+        codes::DEVICE_MISSING,
+        codes::BELOW_MIN_PERCENT,
+        codes::BELOW_BASELINE,
+        codes::BELOW_SIBLINGS,
+    ]
+    .contains(&code)
     {
         return Err(format!("it is of a run that failed with {code}"));
     }
@@ -101,6 +121,10 @@ fn from_json(text: &str) -> Result<Vec<Reference>, String> {
         tbps: Kernel::ALL
             .iter()
             .filter_map(|&kernel| Some((kernel, device["results"][kernel.name()]["tbps"].as_f64()?)))
+            .collect(),
+        link_tbps: Transfers::WAYS
+            .iter()
+            .filter_map(|&way| Some((way.into(), device["transfers"][way]["tbps"].as_f64()?)))
             .collect(),
     };
     Ok(document["devices"].as_array().into_iter().flatten().map(reference).collect())
@@ -132,6 +156,9 @@ fn from_text(text: &str) -> Result<Vec<Reference>, String> {
             ("tbps", Some(device)) => {
                 let tbps = bare.parse().map_err(|_| unreadable())?;
                 device.tbps.extend(kernel.take().map(|kernel| (kernel, tbps)));
+            }
+            (_, Some(device)) if Transfers::WAYS.contains(&key) => {
+                device.link_tbps.insert(key.into(), bare.parse::<f64>().map_err(|_| unreadable())? / 1e3);
             }
             _ if bare.is_empty() || bare.starts_with('#') => kernel = Kernel::named(key),
             _ => check_finding(key.trim_start_matches("- "))?,

@@ -71,6 +71,9 @@ pub struct DeviceInfo {
     pub cache_bytes: Option<ByteSize>,
     /// What its memory bus can carry in TB/s, where known.
     pub pin_rate_tbps: Option<f64>,
+    /// Whether it is one of several partitions of an AMD card, which share its memory bus.
+    #[serde(default)]
+    pub is_partition: bool,
 }
 
 /// Something besides us that holds a device back.

@@ -14,6 +14,7 @@ use crate::{Backend, Devices, Request, codes, hardware};
 const OR_THE_CPU: &str = "or give --backend cpu to measure main memory";
 
 pub(crate) struct Choice {
+    pub(crate) backend: Backend,
     pub(crate) open: Opener,
     pub(crate) indexes: Range<u32>,
     /// Says why it is the CPU, if that was not asked for, or that some cards are not among all the devices.
@@ -65,7 +66,7 @@ fn choose_among(
                     Finding::warning(codes::DEVICES_UNSEEN, message, fix)
                 });
                 let indexes = indexes(request.devices, count)?;
-                return Ok(Choice { open, indexes, remark: fallback.or(unseen) });
+                return Ok(Choice { backend, open, indexes, remark: fallback.or(unseen) });
             }
             Probe::Absent(reason) => absences.push(explain_absence(backend, reason, card(backend), env)?),
         }

@@ -39,6 +39,15 @@ pub struct Transfers {
     pub device_to_host: Figure,
 }
 
+impl Transfers {
+    /// As the reports name them.
+    pub(crate) const WAYS: [&str; 2] = ["host_to_device", "device_to_host"];
+
+    pub(crate) fn tbps(&self) -> impl Iterator<Item = (&'static str, f64)> {
+        Self::WAYS.into_iter().zip([self.host_to_device.tbps, self.device_to_host.tbps])
+    }
+}
+
 /// Passes that were timed as one.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Batch {

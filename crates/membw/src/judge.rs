@@ -15,6 +15,8 @@ const CACHE_MULTIPLE_TO_JUDGE: u64 = 2;
 /// For a device that does not say.
 const ASSUMED_CACHE: ByteSize = ByteSize::mib(64);
 const NOISY_PERCENT: f64 = 3.0;
+/// How far a GPU may be under the best of its model, unless the tolerance is wider.
+const SIBLINGS_PERCENT: f64 = 10.0;
 
 pub(crate) fn device(
     device: &DeviceReport,
@@ -24,12 +26,17 @@ pub(crate) fn device(
     let mut findings = Vec::new();
     findings
         .extend(cache(device, CACHE_MULTIPLE).into_iter().chain(above_pin_rate(device)).chain(noise(device)));
+    findings.extend(device.info.is_partition.then(|| {
+        let message = "it is a partition, which has no pin rate of its own";
+        Finding::note(codes::PARTITION, message, "for a health check, use --baseline")
+    }));
     findings.extend(disturbances.iter().map(disturbance));
     findings.extend(request.min_percent.and_then(|least| below_min_percent(device, least)));
     if let Some(reference) =
         request.baseline.as_ref().and_then(|baseline| baseline.reference(device.info.index))
     {
         findings.extend(against_baseline(device, reference, request.tolerance_percent));
+        findings.extend(link_against_baseline(device, reference, request.tolerance_percent));
     }
     for finding in &mut findings {
         finding.message = format!("device {}: {}", device.info.index, finding.message);
@@ -39,6 +46,9 @@ pub(crate) fn device(
 
 pub(crate) fn whole_run(report: &Report, request: &Request) -> Vec<Finding> {
     let mut findings = Vec::new();
+    let tolerance = request.tolerance_percent.max(SIBLINGS_PERCENT);
+    findings
+        .extend(report.devices.iter().filter_map(|own| against_siblings(own, &report.devices, tolerance)));
     let uses = |backend| report.devices.iter().any(|device| device.info.backend == backend);
     if request.min_buffer > request.max_buffer {
         let message = format!(
@@ -198,6 +208,46 @@ fn against_baseline(device: &DeviceReport, reference: &Reference, tolerance: f64
     is_unfair.then(|| cannot_judge("--baseline", "the cache helps this smaller buffer more", &same_size))
 }
 
+fn link_against_baseline(device: &DeviceReport, reference: &Reference, tolerance: f64) -> Option<Finding> {
+    let transfers = device.transfers.as_ref().filter(|_| device.info.name == reference.name)?;
+    if reference.link_tbps.is_empty() {
+        let message = "its host link was not judged, since the baseline has no figures for it";
+        return Some(Finding::warning(codes::LINK_NOT_JUDGED, message, "make the baseline with --transfers"));
+    }
+    let losses = transfers.tbps().filter_map(|(way, tbps)| {
+        let lost = 100.0 * (1.0 - tbps / reference.link_tbps.get(way)?);
+        (lost > tolerance).then(|| format!("{way} by {lost:.1}%"))
+    });
+    let ways = losses.reduce(|all, one| format!("{all}, {one}"))?;
+    let message = format!("its host link is more than {tolerance}% slower than the baseline's: {ways}");
+    Some(Finding::error(
+        codes::BELOW_BASELINE,
+        message,
+        "check the width and the generation of its PCIe link",
+    ))
+}
+
+/// Siblings have the same chip and memory, whatever their boards are called, and were measured with buffers of one size.
+fn against_siblings(device: &DeviceReport, all: &[DeviceReport], tolerance: f64) -> Option<Finding> {
+    let kind = |DeviceReport { info, buffer_bytes, .. }: &DeviceReport| {
+        (
+            info.arch.clone(),
+            info.total_mem_bytes.0 >> 30,
+            info.pin_rate_tbps.ok_or(info.name.clone()),
+            *buffer_bytes,
+        )
+    };
+    let kernels = list(device, |kernel, figure| {
+        let siblings = all.iter().filter(|other| kind(other) == kind(device));
+        let figures = siblings.filter_map(|other| Some((other.results.get(&kernel)?.tbps, other.info.index)));
+        let (best, index) = figures.max_by(|one, other| one.0.total_cmp(&other.0))?;
+        let lost = 100.0 * (1.0 - figure.tbps / best);
+        (lost > tolerance).then(|| format!("{lost:.1}% under device {index}"))
+    })?;
+    let message = format!("device {}: it is slower than others of its model: {kernels}", device.info.index);
+    Some(Finding::error(codes::BELOW_SIBLINGS, message, "check its clocks, cooling and other users"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -243,6 +293,19 @@ mod tests {
         assert_eq!(codes(&request(90.0), |_| ()), "below-min-percent!");
         assert_eq!(codes(&request(80.0), in_cache), "cache above-pin-rate cannot-judge!");
         assert_eq!(codes(&request(80.0), |device| device.info.pin_rate_tbps = None), "cannot-judge!");
+    }
+
+    #[test]
+    fn a_device_is_held_to_the_best_of_its_own_model() {
+        let codes_with = |tbps, pin_rate| {
+            let mut report = Report::sample();
+            report.devices.push(report.devices[0].clone());
+            (copy(&mut report.devices[1]).tbps, report.devices[1].info.pin_rate_tbps) =
+                (tbps, Some(pin_rate));
+            Vec::from_iter(whole_run(&report, &Request::default()).into_iter().map(|finding| finding.code))
+        };
+        assert_eq!(codes_with(2.6, 3.352), ["below-siblings"]);
+        assert!(codes_with(2.8, 3.352).is_empty() && codes_with(0.3, 0.32).is_empty());
     }
 
     #[test]

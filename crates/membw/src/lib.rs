@@ -14,6 +14,7 @@
 //! # Ok::<(), membw::Error>(())
 //! ```
 
+mod affinity;
 mod baseline;
 mod chart;
 pub mod codes;
@@ -43,6 +44,8 @@ pub use container::Container;
 pub use device::{Backend, DeviceInfo};
 pub use dtype::Dtype;
 pub use figure::{Figure, Transfers};
+#[doc(hidden)]
+pub use gpu::raw;
 pub use gpurig_host::{
     ByteSize, CancelToken, Environment, Error, ErrorKind, Event, Finding, Result, SCHEMA_VERSION, Severity,
 };

@@ -9,7 +9,7 @@ use crate::device::{Device, Disturbance, Unallocated, Work};
 use crate::figure::Batch;
 use crate::search::Winner;
 use crate::watch::Pulse;
-use crate::{DeviceInfo, Figure, Kernel, Request, SweepPoint, Transfers, discover};
+use crate::{DeviceInfo, Figure, Kernel, Request, SweepPoint, Transfers, affinity, discover};
 
 const BATCHES: u32 = 10;
 /// A batch cannot be interrupted.
@@ -78,7 +78,8 @@ impl Meter {
         Ok(batches.iter().map(|batch| batch.time).sum())
     }
 
-    pub(crate) fn figure(&mut self, kernel: Kernel, warmup: u32, iters: u32) -> Result<Figure> {
+    #[doc(hidden)]
+    pub fn figure(&mut self, kernel: Kernel, warmup: u32, iters: u32) -> Result<Figure> {
         let Winner { shape, pass } = self.prepare(Work { kernel, bytes: self.buffer_bytes })?;
         self.run(warmup, 1, pass)?;
         let batches = self.run(iters, BATCHES, pass)?;
@@ -108,9 +109,10 @@ impl Meter {
             .collect()
     }
 
-    pub(crate) fn transfers(&mut self) -> Result<Option<Transfers>> {
+    #[doc(hidden)]
+    pub fn transfers(&mut self) -> Result<Option<Transfers>> {
         self.prepared = None;
-        self.device.transfers(&self.cancel)
+        affinity::near(self.info.pci_address.as_deref(), || self.device.transfers(&self.cancel))
     }
 
     fn prepare(&mut self, work: Work) -> Result<Winner<String>> {

@@ -5,7 +5,7 @@ use std::error::Error;
 use std::io::Write;
 
 const RUNTIME: &str = "hip(RuntimeGetVersion|GetErrorString|GetDeviceCount|SetDevice|GetDeviceProperties\
-    |DeviceGetPCIBusId|MemGetInfo|Malloc|Free|HostMalloc|HostFree|Memcpy\
+    |DeviceGetPCIBusId|MemGetInfo|Malloc|Free|HostMalloc|HostFree|Memcpy(Async)?|Device(Can|Enable)(AccessPeer|PeerAccess)\
     |Event(Create|Record|Synchronize|ElapsedTime|Destroy)|Module(LoadData|GetFunction|LaunchKernel|Unload))";
 const RTC: &str = "hiprtc(CreateProgram|CompileProgram|GetProgramLog(Size)?|GetCode(Size)?)";
 /// The only items of gpurig-host that programs may rely on.

@@ -233,8 +233,33 @@ pub struct Hip {
         ) -> hipError_t,
         ::libloading::Error,
     >,
+    pub hipMemcpyAsync: Result<
+        unsafe extern "C" fn(
+            dst: *mut ::std::os::raw::c_void,
+            src: *const ::std::os::raw::c_void,
+            sizeBytes: usize,
+            kind: hipMemcpyKind,
+            stream: hipStream_t,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
     pub hipMemGetInfo:
         Result<unsafe extern "C" fn(free: *mut usize, total: *mut usize) -> hipError_t, ::libloading::Error>,
+    pub hipDeviceCanAccessPeer: Result<
+        unsafe extern "C" fn(
+            canAccessPeer: *mut ::std::os::raw::c_int,
+            deviceId: ::std::os::raw::c_int,
+            peerDeviceId: ::std::os::raw::c_int,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
+    pub hipDeviceEnablePeerAccess: Result<
+        unsafe extern "C" fn(
+            peerDeviceId: ::std::os::raw::c_int,
+            flags: ::std::os::raw::c_uint,
+        ) -> hipError_t,
+        ::libloading::Error,
+    >,
     pub hipModuleUnload: Result<unsafe extern "C" fn(module: hipModule_t) -> hipError_t, ::libloading::Error>,
     pub hipModuleGetFunction: Result<
         unsafe extern "C" fn(
@@ -295,7 +320,10 @@ impl Hip {
         let hipFree = __library.get(b"hipFree\0").map(|sym| *sym);
         let hipHostFree = __library.get(b"hipHostFree\0").map(|sym| *sym);
         let hipMemcpy = __library.get(b"hipMemcpy\0").map(|sym| *sym);
+        let hipMemcpyAsync = __library.get(b"hipMemcpyAsync\0").map(|sym| *sym);
         let hipMemGetInfo = __library.get(b"hipMemGetInfo\0").map(|sym| *sym);
+        let hipDeviceCanAccessPeer = __library.get(b"hipDeviceCanAccessPeer\0").map(|sym| *sym);
+        let hipDeviceEnablePeerAccess = __library.get(b"hipDeviceEnablePeerAccess\0").map(|sym| *sym);
         let hipModuleUnload = __library.get(b"hipModuleUnload\0").map(|sym| *sym);
         let hipModuleGetFunction = __library.get(b"hipModuleGetFunction\0").map(|sym| *sym);
         let hipModuleLoadData = __library.get(b"hipModuleLoadData\0").map(|sym| *sym);
@@ -318,7 +346,10 @@ impl Hip {
             hipFree,
             hipHostFree,
             hipMemcpy,
+            hipMemcpyAsync,
             hipMemGetInfo,
+            hipDeviceCanAccessPeer,
+            hipDeviceEnablePeerAccess,
             hipModuleUnload,
             hipModuleGetFunction,
             hipModuleLoadData,
@@ -398,8 +429,39 @@ impl Hip {
     ) -> hipError_t {
         (self.hipMemcpy.as_ref().expect("Expected function, got error."))(dst, src, sizeBytes, kind)
     }
+    pub unsafe fn hipMemcpyAsync(
+        &self,
+        dst: *mut ::std::os::raw::c_void,
+        src: *const ::std::os::raw::c_void,
+        sizeBytes: usize,
+        kind: hipMemcpyKind,
+        stream: hipStream_t,
+    ) -> hipError_t {
+        (self.hipMemcpyAsync.as_ref().expect("Expected function, got error."))(
+            dst, src, sizeBytes, kind, stream,
+        )
+    }
     pub unsafe fn hipMemGetInfo(&self, free: *mut usize, total: *mut usize) -> hipError_t {
         (self.hipMemGetInfo.as_ref().expect("Expected function, got error."))(free, total)
+    }
+    pub unsafe fn hipDeviceCanAccessPeer(
+        &self,
+        canAccessPeer: *mut ::std::os::raw::c_int,
+        deviceId: ::std::os::raw::c_int,
+        peerDeviceId: ::std::os::raw::c_int,
+    ) -> hipError_t {
+        (self.hipDeviceCanAccessPeer.as_ref().expect("Expected function, got error."))(
+            canAccessPeer,
+            deviceId,
+            peerDeviceId,
+        )
+    }
+    pub unsafe fn hipDeviceEnablePeerAccess(
+        &self,
+        peerDeviceId: ::std::os::raw::c_int,
+        flags: ::std::os::raw::c_uint,
+    ) -> hipError_t {
+        (self.hipDeviceEnablePeerAccess.as_ref().expect("Expected function, got error."))(peerDeviceId, flags)
     }
     pub unsafe fn hipModuleUnload(&self, module: hipModule_t) -> hipError_t {
         (self.hipModuleUnload.as_ref().expect("Expected function, got error."))(module)

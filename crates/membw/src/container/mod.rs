@@ -147,6 +147,12 @@ impl Container {
         read.map(|output| output.stdout).map_err(|error| self.about(error))
     }
 
+    /// Whether the absolute `path` is a folder inside the container.
+    pub fn has_folder(&self, path: &std::path::Path, cancel: &CancelToken) -> Result<bool> {
+        let look = self.script(r#"[ ! -d "$1" ] || echo yes"#).arg(path).output(STEP_DEADLINE, cancel);
+        look.map(|output| !output.stdout.is_empty()).map_err(|error| self.about(error))
+    }
+
     /// Fails if the file at `path` inside the container holds anything but a text report.
     pub fn check_report_file(&self, path: &std::path::Path, cancel: &CancelToken) -> Result<()> {
         let read = self.script(READ_IF_REPORT).arg(path).arg(TOP_KEY).output(STEP_DEADLINE, cancel);

@@ -49,6 +49,7 @@ impl Cpu {
             free_mem_bytes_at_start: limits::free_memory(env, ByteSize(0)).bytes.min(total),
             cache_bytes: topology::cache_bytes(Path::new("/sys/devices/system/cpu"), &cores),
             pin_rate_tbps: None,
+            is_partition: false,
         };
         Self { info, cores }
     }

@@ -17,8 +17,8 @@ pub(super) fn disturbances(sys: &Path, pci_address: &str) -> Vec<Disturbance> {
     throttled.into_iter().chain((others > 0).then_some(Disturbance::OtherProcesses(others))).collect()
 }
 
-/// The processes that hold memory on it, ours included.
-fn users(sys: &Path, pci_address: &str) -> Option<usize> {
+/// How many processes hold memory on an AMD GPU, ours included. `sys` is `/sys`.
+pub fn users(sys: &Path, pci_address: &str) -> Option<usize> {
     let parts: Vec<_> = pci_address
         .split([':', '.'])
         .map(|part| u64::from_str_radix(part, 16).ok())

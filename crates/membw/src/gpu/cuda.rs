@@ -10,13 +10,11 @@ use cudarc::driver::{DriverError, result as driver};
 use gpurig_host::{ByteSize, CancelToken, Context, Error, Result};
 
 use super::nvml::Watcher;
-use super::runtime::{Address, Arguments, Launch, Runtime, call_failed, from_milliseconds};
-use super::shape::{self, Limits};
+use super::runtime::{Address, Launch, Module, Runtime, call_failed, from_milliseconds};
+use super::shape::Limits;
 use crate::device::{Device, Disturbance, Probe, Unallocated};
 use crate::dtype::Format;
 use crate::{Backend, DeviceInfo};
-
-const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
 
 pub(crate) fn probe(context: &Context) -> Result<Probe> {
     // SAFETY: loading the driver runs only its own initialisers. Without it, every other call of cudarc panics.
@@ -45,6 +43,40 @@ pub(crate) fn probe(context: &Context) -> Result<Probe> {
             Err(Error::toolchain(message, "look for Xid errors in the kernel's log"))
         }
     }
+}
+
+pub(super) fn locate(index: u32) -> Result<(String, Option<String>)> {
+    let device = find(index)?;
+    Ok((name(device)?, Some(pci_address(device))))
+}
+
+pub(super) fn open_with(index: u32, module: &Module) -> Result<(DeviceInfo, Box<dyn Runtime>)> {
+    let mut cuda = Cuda::open(index)?;
+    cuda.load(module, 0)?;
+    Ok((cuda.info.clone(), Box::new(cuda)))
+}
+
+fn find(index: u32) -> Result<sys::CUdevice> {
+    driver::device::get(index as i32).to("find the GPU")
+}
+
+fn name(device: sys::CUdevice) -> Result<String> {
+    driver::device::get_name(device).to("ask for the GPU's name")
+}
+
+fn read(device: sys::CUdevice, attribute: Attribute) -> u32 {
+    // SAFETY: the driver gave us `device`.
+    unsafe { driver::device::get_attribute(device, attribute) }.map_or(0, i32::unsigned_abs)
+}
+
+fn pci_address(device: sys::CUdevice) -> String {
+    let [domain, bus, slot] = [
+        Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
+        Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
+        Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
+    ]
+    .map(|attribute| read(device, attribute));
+    format!("{domain:04x}:{bus:02x}:{slot:02x}.0")
 }
 
 trait Attempt<T> {
@@ -94,18 +126,9 @@ struct Cuda {
 
 impl Cuda {
     fn open(index: u32) -> Result<Self> {
-        let device = driver::device::get(index as i32).to("find the GPU")?;
-        let attribute = |attribute| {
-            // SAFETY: the driver gave us `device`.
-            unsafe { driver::device::get_attribute(device, attribute) }.map_or(0, i32::unsigned_abs)
-        };
-        let [domain, bus, slot] = [
-            Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
-            Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
-            Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
-        ]
-        .map(attribute);
-        let pci_address = format!("{domain:04x}:{bus:02x}:{slot:02x}.0");
+        let device = find(index)?;
+        let attribute = |attribute| read(device, attribute);
+        let (name, pci_address) = (name(device)?, pci_address(device));
         let watcher = Watcher::start(pci_address.clone());
 
         let former = driver::ctx::get_current().to("start CUDA")?;
@@ -125,7 +148,7 @@ impl Cuda {
         let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
         let info = DeviceInfo {
             index,
-            name: driver::device::get_name(device).to("ask for the GPU's name")?,
+            name,
             backend: Backend::Cuda,
             arch: format!("sm_{major}{}", attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
             runtime_version: Some(format!("{}.{}", version / 1000, version % 1000 / 10)),
@@ -135,6 +158,7 @@ impl Cuda {
             cache_bytes: Some(ByteSize(attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE).into())),
             pin_rate_tbps: Some(2.0 * kilohertz * bus_bytes / 1e9)
                 .filter(|&rate| has_own_memory && rate > 0.0),
+            is_partition: false,
         };
         let limits = Limits {
             threads: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
@@ -145,20 +169,21 @@ impl Cuda {
         Ok(Self { info, limits, watcher, module: None, functions, events, buffers, pinned, hold })
     }
 
-    fn load_kernels(&mut self) -> Result<(), DriverError> {
+    /// A launch may then claim `shared_bytes`.
+    fn load(&mut self, kernels: &Module, shared_bytes: u32) -> Result<()> {
+        self.load_kernels(kernels, shared_bytes).to(&format!("load the kernels on {}", self.info.arch))
+    }
+
+    fn load_kernels(&mut self, kernels: &Module, shared_bytes: u32) -> Result<(), DriverError> {
         // SAFETY: the text ends in a NUL.
-        let module = *self.module.insert(unsafe { driver::module::load_data(PTX.as_ptr().cast()) }?);
-        for name in shape::functions() {
+        let module = *self.module.insert(unsafe { driver::module::load_data(kernels.ptx.as_ptr().cast()) }?);
+        for name in (kernels.functions)() {
             let claim = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             // SAFETY: the module stays loaded until we are dropped.
             unsafe {
                 let function =
                     driver::module::get_function(module, CString::new(&*name).unwrap_or_default())?;
-                driver::function::set_function_attribute(
-                    function,
-                    claim,
-                    self.limits.largest_claim() as i32,
-                )?;
+                driver::function::set_function_attribute(function, claim, shared_bytes as i32)?;
                 self.functions.insert(name, function);
             }
         }
@@ -175,8 +200,8 @@ impl Unallocated for Cuda {
     }
 
     fn allocate(mut self: Box<Self>, format: Format, bytes: u64, _: &CancelToken) -> Result<Box<dyn Device>> {
-        self.load_kernels().to(&format!("load the kernels on {}", self.info.arch))?;
         let limits = self.limits;
+        self.load(&super::KERNELS, limits.largest_claim())?;
         super::allocate(*self, limits, format, bytes)
     }
 }
@@ -212,21 +237,36 @@ impl Runtime for Cuda {
         unsafe { driver::memcpy_dtoh_sync(to, from) }.to("copy from the GPU")
     }
 
-    unsafe fn launch(&self, kernel: &str, launch: Launch, mut arguments: Arguments) -> Result<()> {
+    unsafe fn copy(&self, to: Address, from: Address, bytes: u64) -> Result<()> {
+        // SAFETY: the caller vouches for the size.
+        unsafe { sys::cuMemcpyAsync(to, from, bytes as usize, driver::stream::null()) }
+            .result()
+            .to("copy between GPUs")
+    }
+
+    fn reach(&self, peer: u32) -> Result<bool> {
+        let (peer, mut is_possible) = (find(peer)?, 0);
+        // SAFETY: the driver gave us both devices, the pointer is to a local, and the context is retained while it is used.
+        let enabled = unsafe {
+            sys::cuDeviceCanAccessPeer(&mut is_possible, self.hold.device, peer)
+                .result()
+                .to("look for a peer")?;
+            if is_possible == 0 {
+                return Ok(false);
+            }
+            driver::primary_ctx::retain(peer).and_then(|context| {
+                sys::cuCtxEnablePeerAccess(context, 0).result().and(driver::primary_ctx::release(peer))
+            })
+        };
+        enabled.to("reach a peer's memory").map(|()| true)
+    }
+
+    unsafe fn launch(&self, kernel: &str, launch: Launch, arguments: &mut [*mut c_void]) -> Result<()> {
         let (grid, block) = ((launch.blocks, launch.rows, 1), (launch.threads, 1, 1));
         let (function, stream) = (self.functions[kernel], driver::stream::null());
-        // SAFETY: the pointers match the kernel's signature, and the caller vouches for the buffers.
-        unsafe {
-            driver::launch_kernel(
-                function,
-                grid,
-                block,
-                launch.shared_bytes,
-                stream,
-                &mut arguments.pointers(),
-            )
-        }
-        .to("launch a kernel")
+        // SAFETY: the caller vouches for the arguments.
+        unsafe { driver::launch_kernel(function, grid, block, launch.shared_bytes, stream, arguments) }
+            .to("launch a kernel")
     }
 
     fn start_clock(&self) -> Result<()> {

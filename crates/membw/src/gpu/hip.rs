@@ -12,8 +12,8 @@ use gpurig_hip_sys::runtime::{self as sys, hipDeviceProp_t};
 use gpurig_host::{ByteSize, CancelToken, Context, Error, ErrorKind, Result};
 
 use super::hip_library::{Library, symbol};
-use super::runtime::{Address, Arguments, Launch, Runtime, from_milliseconds};
-use super::shape::{self, Limits};
+use super::runtime::{Address, Launch, Module, Runtime, from_milliseconds};
+use super::shape::Limits;
 use super::{amd_sysfs, hiprtc};
 use crate::device::{Device, Disturbance, Probe, Unallocated};
 use crate::dtype::Format;
@@ -58,6 +58,42 @@ pub(crate) fn probe(context: &Context) -> Result<Probe> {
     }
 }
 
+pub(super) fn locate(library: Library, index: u32) -> Result<(String, Option<String>)> {
+    let properties = properties(library, index)?;
+    // SAFETY: any bytes are valid for this field.
+    Ok((text_at(unsafe { &properties.bytes }), pci_address(library, index)))
+}
+
+pub(super) fn open_with(
+    library: Library,
+    index: u32,
+    module: &Module,
+    cancel: &CancelToken,
+) -> Result<(DeviceInfo, Box<dyn Runtime>)> {
+    let mut hip = Hip::open(library, index)?;
+    hip.load(module, cancel)?;
+    Ok((hip.info.clone(), Box::new(hip)))
+}
+
+fn properties(library: Library, index: u32) -> Result<Properties> {
+    let mut properties = Properties { bytes: [0; 4096] };
+    // SAFETY: the pointer is to a local that is large enough.
+    unsafe {
+        call!(library, "describe the GPU", hipGetDeviceProperties((&raw mut properties).cast(), index as i32))
+    }?;
+    Ok(properties)
+}
+
+fn pci_address(library: Library, index: u32) -> Option<String> {
+    let mut address = [0u8; 64];
+    // SAFETY: as above.
+    unsafe {
+        call!(library, "locate the GPU", hipDeviceGetPCIBusId(address.as_mut_ptr().cast(), 63, index as i32))
+    }
+    .ok()?;
+    Some(text_at(&address).to_lowercase()).filter(|address| !address.is_empty())
+}
+
 fn version(library: Library) -> Result<String> {
     let mut number = 0;
     // SAFETY: the pointer is to a local.
@@ -94,6 +130,16 @@ fn memory_system(target: &str) -> (Option<f64>, Option<ByteSize>) {
     }
 }
 
+/// A partition of an MI300 or MI350 states the whole card's memory bus, and only its compute units give it away.
+fn is_partition(target: &str, compute_units: i32) -> bool {
+    let of_whole_cards: &[i32] = match target.split(':').next() {
+        Some("gfx940" | "gfx941" | "gfx942") => &[80, 228, 304],
+        Some("gfx950") => &[256],
+        _ => return false,
+    };
+    !of_whole_cards.contains(&compute_units)
+}
+
 struct Hip {
     library: Library,
     info: DeviceInfo,
@@ -107,22 +153,11 @@ struct Hip {
 
 impl Hip {
     fn open(library: Library, index: u32) -> Result<Self> {
-        let (mut properties, mut address, mut free, mut total) =
-            (Properties { bytes: [0; 4096] }, [0u8; 64], 0, 0);
-        // SAFETY: each pointer is to a local that is large enough, and any bytes are valid for either field.
+        let (properties, mut free, mut total) = (properties(library, index)?, 0, 0);
+        // SAFETY: each pointer is to a local, and any bytes are valid for either field.
         let (fields, bytes) = unsafe {
             call!(library, "use the GPU", hipSetDevice(index as i32))?;
-            call!(
-                library,
-                "describe the GPU",
-                hipGetDeviceProperties((&raw mut properties).cast(), index as i32)
-            )?;
             call!(library, "ask for the free memory", hipMemGetInfo(&mut free, &mut total))?;
-            let _ = call!(
-                library,
-                "locate the GPU",
-                hipDeviceGetPCIBusId(address.as_mut_ptr().cast(), 63, index as i32)
-            );
             (&properties.fields, &properties.bytes)
         };
         let arch = target_in(bytes)
@@ -130,19 +165,21 @@ impl Hip {
         let (transfers_a_tick, outer_cache) = memory_system(&arch);
         let ticks_by_bytes = f64::from(fields.memoryClockRate) * f64::from(fields.memoryBusWidth) / 8.0 / 1e9;
         let l2 = Some(ByteSize(fields.l2CacheSize.unsigned_abs().into())).filter(|size| size.0 > 0);
+        let is_partition = is_partition(&arch, fields.multiProcessorCount);
         let info = DeviceInfo {
             index,
             name: text_at(bytes),
             backend: Backend::Hip,
             arch,
             runtime_version: version(library).ok(),
-            pci_address: Some(text_at(&address).to_lowercase()).filter(|address| !address.is_empty()),
+            pci_address: pci_address(library, index),
             total_mem_bytes: ByteSize(total as u64),
             free_mem_bytes_at_start: ByteSize(free as u64),
             cache_bytes: outer_cache.or(l2),
             pin_rate_tbps: transfers_a_tick
                 .map(|transfers| transfers * ticks_by_bytes)
-                .filter(|&rate| rate > 0.0),
+                .filter(|&rate| rate > 0.0 && !is_partition),
+            is_partition,
         };
         // One block may take all of a compute unit's shared memory.
         let shared_bytes = fields.sharedMemPerBlock as u32;
@@ -150,6 +187,28 @@ impl Hip {
         let limits = Limits { threads, shared_bytes, shared_bytes_a_block: shared_bytes };
         let (module, functions, events, buffers, pinned) = Default::default();
         Ok(Self { library, info, limits, module, functions, events, buffers, pinned })
+    }
+
+    fn load(&mut self, kernels: &Module, cancel: &CancelToken) -> Result<()> {
+        let library = self.library;
+        let code = hiprtc::compile(library.compiler()?, kernels.source, &self.info.arch, cancel)?;
+        // SAFETY: the code is a whole object, the names end in a NUL, and the other pointers are to our own fields.
+        unsafe {
+            call!(library, "load the kernels", hipModuleLoadData(&mut self.module, code.as_ptr().cast()))?;
+            for name in (kernels.functions)() {
+                let (mut function, symbol) = (null_mut(), CString::new(&*name).unwrap_or_default());
+                call!(
+                    library,
+                    "find a kernel",
+                    hipModuleGetFunction(&mut function, self.module, symbol.as_ptr())
+                )?;
+                self.functions.insert(name, function);
+            }
+            for event in &mut self.events {
+                call!(library, "make an event", hipEventCreate(event))?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -164,24 +223,7 @@ impl Unallocated for Hip {
         bytes: u64,
         cancel: &CancelToken,
     ) -> Result<Box<dyn Device>> {
-        let library = self.library;
-        let code = hiprtc::compile(library.compiler()?, &self.info.arch, cancel)?;
-        // SAFETY: the code is a whole object, the names end in a NUL, and the other pointers are to our own fields.
-        unsafe {
-            call!(library, "load the kernels", hipModuleLoadData(&mut self.module, code.as_ptr().cast()))?;
-            for name in shape::functions() {
-                let (mut function, symbol) = (null_mut(), CString::new(&*name).unwrap_or_default());
-                call!(
-                    library,
-                    "find a kernel",
-                    hipModuleGetFunction(&mut function, self.module, symbol.as_ptr())
-                )?;
-                self.functions.insert(name, function);
-            }
-            for event in &mut self.events {
-                call!(library, "make an event", hipEventCreate(event))?;
-            }
-        }
+        self.load(&super::KERNELS, cancel)?;
         let limits = self.limits;
         super::allocate(*self, limits, format, bytes)
     }
@@ -227,10 +269,34 @@ impl Runtime for Hip {
         unsafe { call!(self.library, COPY, hipMemcpy(to.as_mut_ptr().cast(), from, to.len(), way)) }
     }
 
-    unsafe fn launch(&self, kernel: &str, launch: Launch, mut arguments: Arguments) -> Result<()> {
-        let (Launch { blocks, rows, threads, shared_bytes }, mut pointers) = (launch, arguments.pointers());
-        let (function, stream, pointers) = (self.functions[kernel], null_mut(), pointers.as_mut_ptr());
-        // SAFETY: the pointers match the kernel's signature, and the caller vouches for the buffers.
+    unsafe fn copy(&self, to: Address, from: Address, bytes: u64) -> Result<()> {
+        let (to, from, way) = (to as *mut c_void, from as *const c_void, sys::hipMemcpyDeviceToDevice);
+        // SAFETY: the caller vouches for the size.
+        unsafe {
+            call!(
+                self.library,
+                "copy between GPUs",
+                hipMemcpyAsync(to, from, bytes as usize, way, null_mut())
+            )
+        }
+    }
+
+    fn reach(&self, peer: u32) -> Result<bool> {
+        let (own, peer, mut is_possible) = (self.info.index as i32, peer as i32, 0);
+        // SAFETY: they take any numbers, and the pointer is to a local.
+        unsafe {
+            call!(self.library, "look for a peer", hipDeviceCanAccessPeer(&mut is_possible, own, peer))?;
+            if is_possible != 0 {
+                call!(self.library, "reach a peer's memory", hipDeviceEnablePeerAccess(peer, 0))?;
+            }
+        }
+        Ok(is_possible != 0)
+    }
+
+    unsafe fn launch(&self, kernel: &str, launch: Launch, arguments: &mut [*mut c_void]) -> Result<()> {
+        let Launch { blocks, rows, threads, shared_bytes } = launch;
+        let (function, stream, pointers) = (self.functions[kernel], null_mut(), arguments.as_mut_ptr());
+        // SAFETY: the caller vouches for the arguments.
         unsafe {
             call!(
                 self.library,
@@ -294,6 +360,21 @@ impl Drop for Hip {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_partition_is_told_from_a_whole_card() {
+        let cases = [
+            ("gfx942:sramecc+", 304),
+            ("gfx942", 228),
+            ("gfx90a", 38),
+            ("gfx942:xnack-", 38),
+            ("gfx950", 128),
+        ];
+        assert_eq!(
+            cases.map(|(target, units)| is_partition(target, units)),
+            [false, false, false, true, true]
+        );
+    }
 
     #[test]
     fn the_target_is_found_wherever_a_release_puts_it_but_not_in_the_name() {

@@ -15,21 +15,27 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
 use super::hip_library::symbol;
 
-const SOURCE: &str = concat!(include_str!("kernels.cu"), "\0");
 const DEADLINE: Duration = Duration::from_secs(120);
 
-/// A code object for `arch`, such as `gfx90a:sramecc+:xnack-`. A node's GPUs share one compile.
-pub(super) fn compile(rtc: &Hiprtc, arch: &str, cancel: &CancelToken) -> Result<&'static [u8]> {
-    static COMPILED: Mutex<BTreeMap<String, &[u8]>> = Mutex::new(BTreeMap::new());
-    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
-    if !compiled.contains_key(arch) {
+/// A code object of `source`, which ends in a NUL, for an `arch` such as `gfx90a:sramecc+:xnack-`. A node's GPUs share
+/// one compile.
+pub(super) fn compile(
+    rtc: &Hiprtc,
+    source: &'static str,
+    arch: &str,
+    cancel: &CancelToken,
+) -> Result<&'static [u8]> {
+    static COMPILED: Mutex<BTreeMap<(&str, String), &[u8]>> = Mutex::new(BTreeMap::new());
+    let (mut compiled, key) =
+        (COMPILED.lock().unwrap_or_else(PoisonError::into_inner), (source, arch.to_owned()));
+    if !compiled.contains_key(&key) {
         // HIP may read it for as long as a module is loaded.
-        compiled.insert(arch.into(), compile_in_child(rtc, arch, cancel)?.leak());
+        compiled.insert(key.clone(), compile_in_child(rtc, source, arch, cancel)?.leak());
     }
-    Ok(compiled[arch])
+    Ok(compiled[&key])
 }
 
-fn compile_in_child(rtc: &Hiprtc, arch: &str, cancel: &CancelToken) -> Result<Vec<u8>> {
+fn compile_in_child(rtc: &Hiprtc, source: &str, arch: &str, cancel: &CancelToken) -> Result<Vec<u8>> {
     let failed = |cause: &dyn std::fmt::Display| {
         let error =
             Error::new(ErrorKind::Compile, format!("hiprtc cannot compile for {arch}: {cause}").trim_end());
@@ -47,7 +53,7 @@ fn compile_in_child(rtc: &Hiprtc, arch: &str, cancel: &CancelToken) -> Result<Ve
     if forked < 0 {
         return Err(failed(&io::Error::last_os_error()));
     }
-    let Some(child) = Pid::from_raw(forked) else { run_child(rtc, &option, code, log) };
+    let Some(child) = Pid::from_raw(forked) else { run_child(rtc, source, &option, code, log) };
     let status = wait(child, cancel)?;
     let said = text::tail(&String::from_utf8_lossy(&contents(log).unwrap_or_default()), 20);
     // Not by the exit status, which is lost if our parent left SIGCHLD ignored.
@@ -62,7 +68,7 @@ fn compile_in_child(rtc: &Hiprtc, arch: &str, cancel: &CancelToken) -> Result<Ve
     }
 }
 
-fn run_child(rtc: &Hiprtc, option: &CStr, code: &mut File, log: &mut File) -> ! {
+fn run_child(rtc: &Hiprtc, source: &str, option: &CStr, code: &mut File, log: &mut File) -> ! {
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
     // A crash is an expected answer, and no reason to dump core.
     let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
@@ -70,7 +76,7 @@ fn run_child(rtc: &Hiprtc, option: &CStr, code: &mut File, log: &mut File) -> ! 
         // SAFETY: both descriptors are open, and only this child's change.
         unsafe { libc::dup2(log.as_raw_fd(), output) };
     }
-    let _ = match compile_here(rtc, option) {
+    let _ = match compile_here(rtc, source, option) {
         Ok(bytes) => code.write_all(&bytes).or_else(|_| code.set_len(0)),
         Err(error) => write!(log, "{error}"),
     };
@@ -79,14 +85,14 @@ fn run_child(rtc: &Hiprtc, option: &CStr, code: &mut File, log: &mut File) -> ! 
 }
 
 /// Nothing is freed, since the process is about to end.
-fn compile_here(rtc: &Hiprtc, option: &CStr) -> Result<Vec<u8>> {
+fn compile_here(rtc: &Hiprtc, source: &str, option: &CStr) -> Result<Vec<u8>> {
     let (mut program, mut size, none) = (std::ptr::null_mut(), 0, std::ptr::null_mut());
     let mut options = [option.as_ptr(), c"-O3".as_ptr()];
     // SAFETY: each pointer is to a live local or a NUL-terminated string, and each buffer has the size asked for.
     unsafe {
         let mut status = symbol!(rtc, hiprtcCreateProgram)?(
             &mut program,
-            SOURCE.as_ptr().cast(),
+            source.as_ptr().cast(),
             c"kernels.cu".as_ptr(),
             0,
             none,
@@ -140,7 +146,9 @@ mod tests {
     use gpurig_host::Environment;
 
     use super::*;
+    use crate::gpu::KERNELS;
     use crate::gpu::hip_library::Library;
+    use crate::gpu::raw::PATTERNS;
 
     /// In a process of its own, since one cannot hold two releases of HIP.
     fn compiles_alone(test: &str, folder: &str, targets: &[&str]) {
@@ -152,17 +160,16 @@ mod tests {
         }
         let library = Library::load(Environment::empty("/").set("LD_LIBRARY_PATH", folder)).unwrap();
         assert!(library.path.starts_with(folder), "{folder} has no HIP");
-        let compile = |arch| compile(library.compiler().unwrap(), arch, &CancelToken::default());
-        for arch in targets {
-            let code = compile(arch).unwrap();
+        let compile =
+            |source, arch| compile(library.compiler().unwrap(), source, arch, &CancelToken::default());
+        for (arch, module) in targets.iter().flat_map(|arch| [(arch, KERNELS), (arch, PATTERNS)]) {
+            let code = compile(module.source, arch).unwrap();
             let text = String::from_utf8_lossy(code);
             assert!(code.starts_with(b"\x7fELF") && text.contains(&format!("amdhsa--{arch}")), "{arch}");
-            assert!(
-                crate::gpu::shape::functions().all(|name| text.contains(&format!("{name}.kd"))),
-                "{arch}"
-            );
+            assert!((module.functions)().iter().all(|name| text.contains(&format!("{name}.kd"))), "{arch}");
         }
-        assert!(compile("gfx9999").unwrap_err().to_string().starts_with("hiprtc cannot compile for gfx9999"));
+        let refusal = compile(KERNELS.source, "gfx9999").unwrap_err();
+        assert!(refusal.to_string().starts_with("hiprtc cannot compile for gfx9999"));
     }
 
     #[test]

@@ -8,13 +8,14 @@ pub(crate) mod hip;
 mod hip_library;
 mod hiprtc;
 mod nvml;
+pub mod raw;
 mod runtime;
 mod shape;
 
 use std::time::Duration;
 
 use gpurig_host::{CancelToken, Result};
-use runtime::{Address, Arguments, Launch, Runtime};
+use runtime::{Address, Arguments, Launch, Module, Runtime};
 use shape::{Limits, Shape};
 
 use crate::device::{Device, Disturbance, Work};
@@ -24,6 +25,11 @@ use crate::pattern::{Content, Inspection, VECTOR_BYTES, Vector};
 use crate::search::{self, Winner};
 use crate::{Figure, Kernel, Transfers};
 
+const KERNELS: Module = Module {
+    source: concat!(include_str!("kernels.cu"), "\0"),
+    ptx: concat!(include_str!("kernels.ptx"), "\0"),
+    functions: || shape::functions().collect(),
+};
 /// Without persistence mode, a healthy node of eight GPUs takes some seconds to answer.
 const DRIVER_DEADLINE: Duration = Duration::from_secs(60);
 /// A grid has no more rows.
@@ -63,6 +69,7 @@ fn allocate(
     let totals = runtime.allocate(size_of::<Totals>() as u64)?;
     let (work, shape) = (Work { kernel: Kernel::Fill, bytes }, Shape::PLAIN);
     let gpu = Gpu { runtime, limits, format, capacity, inputs, output, totals, work, shape, passes_run: 0 };
+    gpu.take_totals()?;
     gpu.apply("lay", inputs[0], bytes, Content::First)?;
     gpu.apply("lay", inputs[1], bytes, Content::Second)?;
     Ok(Box::new(gpu))
@@ -72,8 +79,9 @@ impl<R: Runtime> Gpu<R> {
     fn launch(&self, kernel: &str, launch: Launch, c: Address, bytes: u64, option: u32) -> Result<()> {
         let count = bytes.min(self.capacity).div_ceil(VECTOR_BYTES);
         let ([a, b], totals, format) = (self.inputs, self.totals, self.format as u32);
+        let mut arguments = Arguments { a, b, c, totals, count, format, option };
         // SAFETY: `c` is one of our buffers, each holds `count` vectors, and the kernels go no further.
-        unsafe { self.runtime.launch(kernel, launch, Arguments { a, b, c, totals, count, format, option }) }
+        unsafe { self.runtime.launch(kernel, launch, &mut arguments.pointers()) }
     }
 
     /// Runs `lay` or `check`.

@@ -10,6 +10,13 @@ use crate::device::Disturbance;
 /// A place in device memory.
 pub(super) type Address = u64;
 
+/// Kernels, as text that ends in a NUL: the source for hiprtc, and its PTX for CUDA.
+pub(super) struct Module {
+    pub(super) source: &'static str,
+    pub(super) ptx: &'static str,
+    pub(super) functions: fn() -> Vec<String>,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Launch {
     pub(super) blocks: u32,
@@ -50,8 +57,13 @@ pub(super) trait Runtime {
     /// An allocation must hold as many bytes from `from` on.
     unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()>;
     /// # Safety
-    /// Each buffer must hold `count` vectors.
-    unsafe fn launch(&self, kernel: &str, launch: Launch, arguments: Arguments) -> Result<()>;
+    /// Allocations must hold `bytes` from both places on.
+    unsafe fn copy(&self, to: Address, from: Address, bytes: u64) -> Result<()>;
+    /// Opens the memory of the device `peer` to this one, and returns false if it cannot be.
+    fn reach(&self, peer: u32) -> Result<bool>;
+    /// # Safety
+    /// `arguments` must point to those of the kernel, and its buffers must be as large as they say.
+    unsafe fn launch(&self, kernel: &str, launch: Launch, arguments: &mut [*mut c_void]) -> Result<()>;
     /// Records an event on the device.
     fn start_clock(&self) -> Result<()>;
     /// Records another, waits for it, and returns the device's time between the two.
