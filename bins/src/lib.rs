@@ -5,6 +5,8 @@ mod documents;
 #[cfg(feature = "env-provision")]
 pub mod env_provision;
 pub mod ext_builder;
+#[cfg(feature = "mpi-launch")]
+mod fleet;
 #[cfg(feature = "front-door")]
 pub mod front_door;
 #[cfg(feature = "membw")]

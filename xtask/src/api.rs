@@ -8,9 +8,17 @@ use std::process::Command;
 use crate::codegen::{Mode, settle};
 use crate::tools::{self, Result, cargo, root};
 
-/// The five re-export the items of the last.
-const CRATES: [&str; 6] =
-    ["env-provision", "ext-builder", "membw", "mpi-launch", "toolchain-probe", "gpurig-host"];
+/// The others re-export the items of the last.
+const CRATES: [&str; 8] = [
+    "env-provision",
+    "ext-builder",
+    "gpurig-accept",
+    "gpurig-collectives",
+    "membw",
+    "mpi-launch",
+    "toolchain-probe",
+    "gpurig-host",
+];
 /// rustdoc's JSON changes between releases, and so does the spelling of the items.
 pub(crate) const RUST: &str = env!("CARGO_PKG_RUST_VERSION");
 

@@ -21,7 +21,8 @@ const LONG: &str = "at_length";
 /// A test program, in a script that cargo runs in its place.
 const RUN: &str = r#""$0" "$@""#;
 /// Each area of `cargo xtask test`, its packages as a shell pattern, and its folders in `bins/tests`.
-const AREAS: [(&str, &str, &[&str]); 6] = [
+const AREAS: [(&str, &str, &[&str]); 7] = [
+    ("accept", "gpurig-accept|gpurig-collectives", &["accept"]),
     ("env-provision", "env-provision", &["env_provision"]),
     ("ext-builder", "ext-builder", &["ext_builder", "flash_attn"]),
     ("membw", "membw", &["membw"]),

@@ -31,6 +31,7 @@ fn each_published_table_is_current() {
         ("An environment", env_provision::codes::OF_AN_ENVIRONMENT),
         ("Bandwidth", membw::codes::OF_A_MEASUREMENT),
         ("A launch", mpi_launch::codes::OF_A_LAUNCH),
+        ("An acceptance", gpurig_accept::codes::OF_AN_ACCEPTANCE),
     ];
     expect_tables("troubleshooting.md", codes.map(rows));
     expect_tables("variables.md", vars::TABLES.iter().copied().map(rows));

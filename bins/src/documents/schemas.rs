@@ -50,6 +50,8 @@ fn each_document_keeps_its_published_schema() {
     let schemas = [
         schema::<Failure>("error", "Any command that could not do its job"),
         schema::<gpurig_installers::init::Report>("gpurig-init", "gpurig init"),
+        schema::<gpurig_accept::Report>("gpurig-accept", "gpurig accept"),
+        schema::<gpurig_collectives::Report>("gpurig-collectives", "gpurig collectives"),
         schema::<Machine>("toolchain-probe", "toolchain-probe"),
         schema::<toolchain_probe::DoctorReport>("toolchain-probe-doctor", "toolchain-probe doctor"),
         schema::<toolchain_probe::WheelReport>("toolchain-probe-check-wheel", "toolchain-probe check-wheel"),

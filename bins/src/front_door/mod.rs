@@ -1,5 +1,8 @@
 //! The `gpurig` command, which hands most of its subcommands to the five tools.
 
+mod accept;
+mod cluster;
+mod collectives;
 mod hook;
 mod init;
 
@@ -8,12 +11,13 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{env_provision, ext_builder, membw, mpi_launch, shell, toolchain_probe, workers};
+use crate::{env_provision, ext_builder, fleet, membw, mpi_launch, shell, toolchain_probe, workers};
 
 const EXAMPLES: &str = "Examples:
   gpurig flash-attn --for-model Qwen/Qwen3-8B --install
   gpurig init
-  gpurig doctor";
+  gpurig doctor
+  gpurig accept -H 'node[01-64]'";
 
 /// Take a GPU machine or cluster from bare to proven.
 #[derive(Parser)]
@@ -26,6 +30,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Init(init::InitArgs),
+    Accept(accept::AcceptArgs),
+    Collectives(collectives::CollectivesArgs),
     #[command(subcommand, hide = true)]
     Hook(hook::Question),
 }
@@ -63,7 +69,7 @@ const DOORS: [Door; 10] = [
 /// Runs `gpurig` with this process's arguments. `set_variable` is as for [`membw::main`].
 pub fn main(set_variable: fn(&str, &str)) -> ExitCode {
     shell::own::IS_FRONT_DOOR.get_or_init(|| ());
-    if let Some(code) = workers::serve_if_worker() {
+    if let Some(code) = workers::serve_if_worker().or_else(fleet::serve_if_asked) {
         return code;
     }
     let mut words: Vec<OsString> = std::env::args_os().collect();
@@ -92,6 +98,8 @@ pub fn main(set_variable: fn(&str, &str)) -> ExitCode {
         Some(Tool::ToolchainProbe) => toolchain_probe::main(words),
         None => shell::main(words, |Cli { command }, json| match command {
             Command::Init(args) => shell::run(json, |_| args.run(json)),
+            Command::Accept(args) => shell::run(json, |cancel| args.run(json, cancel)),
+            Command::Collectives(args) => shell::run(json, |cancel| args.run(json, cancel)),
             Command::Hook(question) => shell::run(json, |cancel| question.answer(cancel)),
         }),
     }

@@ -46,9 +46,9 @@ pub(super) enum Action {
     /// Check the hosts, and run nothing
     #[command(after_help = "Example:\n  mpi-launch check -H 'node[01-16]' ./build/all_reduce_perf")]
     Check(Args),
-    /// Find slow or failing hosts by running the program on pairs of them
+    /// Find slow or failing hosts by running the program, or else our own all-reduce, on pairs of them
     #[command(
-        after_help = "Example:\n  mpi-launch diagnose -H 'node[01-64]' ./build/all_reduce_perf -b 1G -e 1G"
+        after_help = "Examples:\n  mpi-launch diagnose -H 'node[01-64]'\n  mpi-launch diagnose -H 'node[01-64]' ./build/all_reduce_perf -b 1G -e 1G"
     )]
     Diagnose(Args),
     /// Judge the saved output of a test
@@ -146,20 +146,11 @@ impl Args {
     /// Sets in `env` what `-x NAME=VALUE` gives.
     pub(super) fn request(&self, env: &mut Environment) -> Result<Request> {
         let mut request = Request::new(&self.command);
-        request.hosts = match only("--hostfile", &self.hostfile)? {
-            Some(file) => Hosts::File(file.clone()),
-            None if self.hosts.is_empty() => Hosts::Current,
-            None => Hosts::List(self.hosts.join(",")),
-        };
+        request.hosts = hosts(&self.hosts, &self.hostfile)?;
         if let Some(name) = self.profile.clone().or(env.get(vars::GPURIG_MPI_PROFILE).map(PathBuf::from)) {
             request.profile = Profile::load(&name)?;
         }
-        for variable in &self.forward {
-            let (name, value) =
-                variable.split_once('=').map_or((&**variable, None), |(name, value)| (name, Some(value)));
-            value.iter().for_each(|value| _ = env.set(name, value));
-            request.forward.push(name.into());
-        }
+        request.forward = forwarded(&self.forward, env);
         (request.np, request.ssh_port, request.timeout) = (self.np, self.ssh_port, self.timeout);
         (request.launcher, request.tcp_iface) = (self.launcher.clone(), self.tcp_iface.clone());
         request.launcher_flags = words("--launcher-flags", &self.launcher_flags)?;
@@ -194,6 +185,27 @@ impl Args {
         ];
         self.command.iter().find(|word| ours.contains(&word.as_str()))
     }
+}
+
+/// From `-H` and `--hostfile`.
+pub(crate) fn hosts(lists: &[String], files: &[PathBuf]) -> Result<Hosts> {
+    Ok(match only("--hostfile", files)? {
+        Some(file) => Hosts::File(file.clone()),
+        None if lists.is_empty() => Hosts::Current,
+        None => Hosts::List(lists.join(",")),
+    })
+}
+
+/// The names that `-x` gives. It sets in `env` those that come with a value.
+pub(crate) fn forwarded(variables: &[String], env: &mut Environment) -> Vec<String> {
+    let name = |variable: &String| match variable.split_once('=') {
+        Some((name, value)) => {
+            env.set(name, value);
+            name.into()
+        }
+        None => variable.clone(),
+    };
+    variables.iter().map(name).collect()
 }
 
 /// Spells `-np` as clap knows it and puts the action first, up to the program, whose own arguments stay as they are.
@@ -236,7 +248,7 @@ fn sibling(name: &str, env: &Environment) -> Result<PathBuf> {
     })
 }
 
-fn bandwidth(text: &str) -> Result<f64, &'static str> {
+pub(crate) fn bandwidth(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
         .filter(|gbps: &f64| gbps.is_finite() && *gbps >= 0.0)

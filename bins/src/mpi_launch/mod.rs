@@ -1,6 +1,6 @@
 //! The `mpi-launch` command.
 
-mod args;
+pub(crate) mod args;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -10,10 +10,9 @@ use std::process::ExitCode;
 
 use args::{Action, Args, Cli, Output};
 use mpi_launch::{CancelToken, Environment, Error, Event, Outcome, Plan, Request, Result, Results};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 
-use crate::shell;
+use crate::{fleet, shell};
 
 /// What each action is given.
 struct Job<'a> {
@@ -32,6 +31,9 @@ pub(crate) fn grammar() -> clap::Command {
 
 /// Runs `mpi-launch` with the command line `words`.
 pub fn main(words: Vec<OsString>) -> ExitCode {
+    if let Some(code) = fleet::serve_if_asked() {
+        return code;
+    }
     let words = args::as_clap_takes(words);
     shell::main(words, |cli: Cli, json| match cli.action.unwrap_or(Action::Run(cli.launch)) {
         Action::Run(args) => start(&args, json, [launch, plan]),
@@ -56,7 +58,7 @@ fn start(args: &Args, json: bool, [act, dry_run]: [fn(Job) -> Result<u8>; 2]) ->
     })
 }
 
-fn show(event: Event, json: bool) {
+pub(crate) fn show(event: Event, json: bool) {
     match event {
         Event::Step(text) => shell::tell(text),
         Event::Notice(text) => shell::tell(format_args!("{} {text}", shell::label("note", 33))),
@@ -72,7 +74,12 @@ fn plan(job: Job) -> Result<u8> {
 }
 
 fn plan_diagnosis(job: Job) -> Result<u8> {
-    let rounds = mpi_launch::plan_diagnosis(&job.request, &job.env, job.cancel, job.on_event)?;
+    let plan = if job.request.command.is_empty() {
+        gpurig_collectives::plan_diagnosis
+    } else {
+        mpi_launch::plan_diagnosis
+    };
+    let rounds = plan(&job.request, &job.env, job.cancel, job.on_event)?;
     Ok(print_plan(&rounds, &rounds.plan, job.json))
 }
 
@@ -122,13 +129,12 @@ fn check(job: Job) -> Result<u8> {
 
 fn diagnose(job: Job) -> Result<u8> {
     refuse_chart(job.output)?;
-    // Hundreds of launchers at once need more descriptors than the usual 1,024. If that is refused, fewer may do.
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit { current: Some(most.unwrap_or(u64::MAX).min(8192)), maximum: most },
-    );
-    let diagnosis = mpi_launch::diagnose(&job.request, &job.env, job.cancel, job.on_event)?;
+    fleet::allow_many_files();
+    let Job { request, env, cancel, on_event, .. } = &job;
+    let diagnosis = match request.command.is_empty() {
+        true => gpurig_collectives::diagnose(request, &shell::own::path()?, env, cancel, on_event),
+        false => mpi_launch::diagnose(request, env, cancel, on_event),
+    }?;
     diagnosis.findings.iter().filter(|_| !job.json).for_each(shell::print_finding);
     shell::present(job.json, &diagnosis, &diagnosis);
     Ok(u8::from(!diagnosis.passed()))

@@ -133,7 +133,7 @@ impl Network {
     }
 
     /// `own` is this machine, which need not be among the hosts.
-    fn choose(interface: Option<&String>, looks: &[HostFacts], own: &HostFacts) -> Self {
+    pub(crate) fn choose(interface: Option<&String>, looks: &[HostFacts], own: &HostFacts) -> Self {
         if interface.is_some_and(|name| !looks.iter().all(|look| look.interfaces.contains(name))) {
             return Self::named(interface, Some(Gap::Interface));
         }

@@ -18,6 +18,8 @@ mod compare;
 mod diagnose;
 mod event;
 mod fabric;
+#[doc(hidden)]
+pub mod fleet;
 mod hosts;
 mod inventory;
 mod judge;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{Seek, Write};
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -33,7 +34,12 @@ pub(crate) struct Remote<'a> {
 }
 
 impl<'a> Remote<'a> {
-    pub(crate) fn open(setup: &Setup, context: &Context<'a>) -> Result<Self> {
+    /// It uses the current Slurm job, if there is one.
+    pub(crate) fn new(
+        port: Option<NonZeroU16>,
+        fan_out: NonZeroUsize,
+        context: &Context<'a>,
+    ) -> Result<Self> {
         // Launchers split their ssh command at spaces and colons, and ssh expands a percent sign.
         let is_plain = |dir: &String| {
             dir.len() <= LONGEST_SCRATCH_PARENT
@@ -41,14 +47,26 @@ impl<'a> Remote<'a> {
                 && dir.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
                 && Path::new(dir).is_dir()
         };
-        let parent = setup.env.get("TMPDIR").filter(is_plain).unwrap_or("/tmp".into());
+        let parent = context.env.get("TMPDIR").filter(is_plain).unwrap_or("/tmp".into());
         let scratch = tempfile::Builder::new()
             .prefix("mpi-launch")
             .tempdir_in(&parent)
             .cannot("write in", parent.as_ref())?;
-        let mut allocation = current_job(setup.env)?;
-        if allocation.is_none() && setup.launcher.kind == Kind::Srun {
-            let (names, file) = (setup.hosts.iter().map(|host| &host.name), scratch.path().join("nodes"));
+        Ok(Self {
+            context: *context,
+            port: port.map(|port| port.to_string()),
+            fan_out: fan_out.get(),
+            allocation: current_job(context.env)?,
+            connected: Mutex::default(),
+            scratch,
+        })
+    }
+
+    /// For srun outside a job, it waits for one.
+    pub(crate) fn open(setup: &Setup, context: &Context<'a>) -> Result<Self> {
+        let mut remote = Self::new(setup.request.port(), setup.request.fan_out, context)?;
+        if remote.allocation.is_none() && setup.launcher.kind == Kind::Srun {
+            let (names, file) = (setup.hosts.iter().map(|host| &host.name), remote.scratch().join("nodes"));
             let mut list = fold_hosts(names.clone());
             if list.len() > LONGEST_ARGUMENT {
                 fs::write(&file, names.map(|name| format!("{name}\n")).collect::<String>())?;
@@ -62,16 +80,9 @@ impl<'a> Remote<'a> {
             ]
             .concat();
             context.step(format!("Waiting for Slurm: salloc {}", shell::join(&flags)));
-            allocation = Some(Allocation::request(&flags, context)?);
+            remote.allocation = Some(Allocation::request(&flags, context)?);
         }
-        Ok(Self {
-            context: *context,
-            port: setup.request.port().map(|port| port.to_string()),
-            fan_out: setup.request.fan_out.get(),
-            allocation,
-            connected: Mutex::default(),
-            scratch,
-        })
+        Ok(remote)
     }
 
     /// The GPUs of the Slurm job, if there is one.
@@ -104,21 +115,32 @@ impl<'a> Remote<'a> {
 
     /// What runs `script` with `args` on `host`. It travels as input, since the login shell may be of any kind.
     pub(crate) fn command(&self, host: &str, script: &str, args: &[String]) -> Result<Command> {
-        let env = self.context.env;
         let mut input = tempfile::tempfile_in(self.scratch()).cannot("write in", self.scratch())?;
         // A start-up file may have printed half a line.
         writeln!(input, "set -- {}\n{{ echo\n{script}\n}} < /dev/null; exit 0", shell::join(args))
             .and_then(|()| input.rewind())
             .cannot("write in", self.scratch())?;
-        let command = match &self.allocation {
+        Ok(self.shell(host)?.input(input))
+    }
+
+    /// A shell on `host` that reads its commands from its input.
+    pub(crate) fn shell(&self, host: &str) -> Result<Command> {
+        let env = self.context.env;
+        Ok(match self.job_with(host) {
             _ if is_this_host(host) => Command::new("/bin/sh", env),
             // Many clusters allow no ssh to their nodes.
-            Some(job) if job.nodes().iter().any(|node| node == host) => {
-                job.step_on(host, env)?.args(["--chdir=/", "/bin/sh"])
-            }
-            _ => Command::new("ssh", env).args(self.ssh_options(host)).args(["-T", host, "/bin/sh"]),
-        };
-        Ok(command.input(input))
+            Some(job) => job.step_on(host, env)?.args(["--chdir=/", "/bin/sh"]),
+            None => Command::new("ssh", env).args(self.ssh_options(host)).args(["-T", host, "/bin/sh"]),
+        })
+    }
+
+    /// Whether a shell there has none of our variables.
+    pub(crate) fn is_by_ssh(&self, host: &str) -> bool {
+        !is_this_host(host) && self.job_with(host).is_none()
+    }
+
+    fn job_with(&self, host: &str) -> Option<&Allocation> {
+        self.allocation.as_ref().filter(|job| job.nodes().iter().any(|node| node == host))
     }
 
     pub(crate) fn each<T: Sync, R: Send>(&self, items: &[T], job: impl Fn(&T) -> R + Sync) -> Vec<R> {
@@ -166,11 +188,7 @@ pub(crate) fn last_words(error: &Error, host: &str) -> String {
 }
 
 /// Does `job` for each of `items`, at most `width` at once. The results are in the same order.
-pub(crate) fn in_parallel<T: Sync, R: Send>(
-    items: &[T],
-    width: usize,
-    job: impl Fn(&T) -> R + Sync,
-) -> Vec<R> {
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], width: usize, job: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let next = AtomicUsize::new(0);
     let work = || {
         let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < items.len());

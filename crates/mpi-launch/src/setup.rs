@@ -34,6 +34,16 @@ pub(crate) struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     pub(crate) fn new(request: &'a Request, purpose: Purpose, context: &Context<'a>) -> Result<Self> {
+        Self::with(None, request, purpose, context)
+    }
+
+    /// With a `launcher`, none is looked for.
+    pub(crate) fn with(
+        launcher: Option<Launcher>,
+        request: &'a Request,
+        purpose: Purpose,
+        context: &Context<'a>,
+    ) -> Result<Self> {
         request.validate()?;
         let named = request.hosts.resolve(context.env)?;
         let (program, is_single_node) = (Program::look(&request.command, context), named.is_none());
@@ -46,7 +56,7 @@ impl<'a> Setup<'a> {
             };
         }
         let choice = request.launcher.as_deref().or(request.profile.launcher.as_deref());
-        let launcher = match Launcher::find(choice, program.linked, context) {
+        let launcher = match launcher.map_or_else(|| Launcher::find(choice, program.linked, context), Ok) {
             Err(missing) if purpose == Purpose::DryRun && missing.kind() == ErrorKind::Toolchain => {
                 let assumed = Launcher::assumed(choice);
                 context.notice(format!("{missing}, so {assumed} is assumed"));
@@ -77,18 +87,7 @@ impl<'a> Setup<'a> {
 
     /// The names of the variables that are set here and go to the ranks.
     pub(crate) fn forwarded(&self) -> Vec<String> {
-        let mut names: Vec<String> = Vec::new();
-        for pattern in [self.mode().forward(), self.request.forward.clone()].concat() {
-            let fits = |name: &&str| {
-                pattern.strip_suffix('*').map_or(*name == pattern, |start| name.starts_with(start))
-            };
-            let set =
-                self.env.vars().filter_map(|(name, _)| name.to_str()).filter(|name| !name.contains('*'));
-            let new: Vec<_> =
-                set.filter(fits).map(String::from).filter(|name| !names.contains(name)).collect();
-            names.extend(new);
-        }
-        names
+        matching(&[self.mode().forward(), self.request.forward.clone()].concat(), self.env)
     }
 
     /// The value that the ranks of every host get from this machine.
@@ -124,6 +123,19 @@ impl<'a> Setup<'a> {
         };
         self.launcher_flags().iter().any(is_mapping)
     }
+}
+
+/// The names of the variables that are set, and that fit one of `patterns`.
+pub(crate) fn matching(patterns: &[String], env: &Environment) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for pattern in patterns {
+        let fits =
+            |name: &&str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
+        let set = env.vars().filter_map(|(name, _)| name.to_str()).filter(|name| !name.contains('*'));
+        let new: Vec<_> = set.filter(fits).map(String::from).filter(|name| !names.contains(name)).collect();
+        names.extend(new);
+    }
+    names
 }
 
 fn gpus_here(context: &Context) -> Result<Option<u32>> {

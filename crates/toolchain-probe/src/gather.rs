@@ -120,7 +120,7 @@ impl Facts {
     }
 
     /// The wheels come first, since theirs are the copies that torch loads.
-    fn library_roots(&self, env: &Environment) -> Vec<(PathBuf, &'static str)> {
+    pub(crate) fn library_roots(&self, env: &Environment) -> Vec<(PathBuf, &'static str)> {
         let python = self.python.chosen.as_ref();
         let wheels =
             python.iter().flat_map(|python| python.nvidia_dirs()).map(|dir| (Some(dir), "NVIDIA's wheels"));

@@ -32,6 +32,7 @@ mod gather;
 mod gpu;
 mod jax;
 mod library;
+mod loadable;
 mod python;
 mod requirement;
 mod rocm;
@@ -62,6 +63,8 @@ pub use gpurig_host::{
 };
 pub use jax::Jax;
 pub use library::Library;
+#[doc(hidden)]
+pub use loadable::Loadable;
 pub use python::Python;
 pub use requirement::marker_holds;
 pub use rocm::RocmToolkit;

@@ -59,7 +59,7 @@ pub(crate) const CUDNN: Kind = Kind {
 };
 
 /// The `parts` of `root`, and of conda's `targets` inside it, also under Debian's multiarch names.
-fn folders(root: &Path, parts: &[&str]) -> Vec<PathBuf> {
+pub(crate) fn folders(root: &Path, parts: &[&str]) -> Vec<PathBuf> {
     let bases = [vec![root.to_owned()], fs::list(&root.join("targets"))].concat();
     let plain = bases.iter().flat_map(|base| parts.iter().map(|part| base.join(part)));
     plain.flat_map(|dir| [dir.clone(), dir.join(format!("{}-linux-gnu", std::env::consts::ARCH))]).collect()

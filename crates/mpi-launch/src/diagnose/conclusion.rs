@@ -17,10 +17,14 @@ const RISK: f64 = 1e-3;
 /// So many near misses of one node can be chance.
 const CHANCE_MISSES: usize = 2;
 
+/// What the runs say of a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub enum Standing {
+    /// Each of its losses has another culprit.
     Good,
+    /// It is to blame.
     Bad,
+    /// Neither is shown.
     Undecided,
 }
 

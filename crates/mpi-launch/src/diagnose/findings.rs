@@ -10,7 +10,7 @@ use super::report::gbps;
 use super::schedule::Pair;
 use super::search::Search;
 use super::standard::Mark;
-use super::{Diagnosis, FILLING_SIZE, Health, HostFigure, LEAST_SHARE, Trial};
+use super::{Diagnosis, FILLING_SIZE, Health, HostFigure, LEAST_SHARE, Trial, equal_slots};
 use crate::judge::{Fault, Ruling, Topic};
 use crate::site::Site;
 use crate::{Severity, Verdict, codes};
@@ -34,7 +34,16 @@ pub(super) struct Inquiry<'a> {
     pub(super) untested: Vec<Ruling>,
 }
 
-impl Inquiry<'_> {
+impl<'a> Inquiry<'a> {
+    pub(super) fn new(site: &'a Site<'a>, aside: Vec<(Topic, Fault)>) -> Self {
+        let (slots, request) = (equal_slots(&site.layout), site.setup.request);
+        let has_singles = slots * site.setup.program.gpus_per_rank() > 1;
+        let mut search = Search::new(site.layout.hosts.len(), request.tolerance(), has_singles);
+        search.floor = request.min_busbw;
+        let (rounds, faults, untested) = Default::default();
+        Self { site, aside, search, slots, ports_rate: None, rounds, faults, untested }
+    }
+
     /// Keeps all that accuses a host, and the first of the rest.
     pub(super) fn note(&mut self, fault: Fault) {
         let is_known = |own: &Fault| own.finding.message == fault.finding.message;

@@ -2,6 +2,7 @@
 
 mod conclusion;
 mod findings;
+mod own;
 mod report;
 mod schedule;
 mod search;
@@ -13,19 +14,24 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
+pub use conclusion::Standing;
 use findings::Inquiry;
 use gpurig_host::text::counted;
 use gpurig_host::{ByteSize, Context};
+pub use own::{Printed, diagnose_with, plan_diagnosis_with};
 pub use report::{Diagnosis, DiagnosisPlan, Health, HostFigure, Trial};
 use schedule::Pair;
-use search::Search;
-use standard::{Mark, Score};
+pub use search::Search;
+use standard::Mark;
+pub use standard::Score;
 
 use crate::judge::{Fault, Ruling, Topic, ports_rate};
 use crate::launch::dry_plan;
+use crate::launcher::Launcher;
 use crate::layout::Layout;
+use crate::log::Log;
 use crate::remote::in_parallel;
-use crate::run::run;
+use crate::run::{Limit, Run, run};
 use crate::setup::{Purpose, Setup};
 use crate::site::Site;
 use crate::{CancelToken, Environment, Error, Event, Finding, Request, Result, Verdict};
@@ -50,7 +56,7 @@ pub fn diagnose(
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<Diagnosis> {
     Context::run(env, cancel, on_event, |context| {
-        let setup = set_up(request, Purpose::Diagnosis, context)?;
+        let setup = set_up(None, request, Purpose::Diagnosis, context)?;
         let (mut site, mut aside) = (Site::look(&setup, context)?, Vec::new());
         let mut is_fit = set_aside_the_unfit(&mut site, &mut aside)?;
         if is_fit {
@@ -61,23 +67,12 @@ pub fn diagnose(
             site.inspect()?;
             is_fit = set_aside_the_unfit(&mut site, &mut aside)?;
         }
-        let (slots, hosts) = (equal_slots(&site.layout), site.layout.hosts.len());
-        let gpus = slots * setup.program.gpus_per_rank();
-        let mut search = Search::new(hosts, request.tolerance(), gpus > 1);
-        search.floor = request.min_busbw;
-        let mut inquiry = Inquiry {
-            site: &site,
-            aside,
-            search,
-            slots,
-            ports_rate: None,
-            rounds: Vec::new(),
-            faults: Vec::new(),
-            untested: Vec::new(),
-        };
+        let mut inquiry = Inquiry::new(&site, aside);
         if is_fit {
             context.step(format!("{}: {}", setup.launcher, site.fabric));
-            pursue(&mut inquiry, ports_rate(&setup, &site.survey.looks, gpus), context)?;
+            pursue(&mut inquiry, &|layout, limit| {
+                run((&site.plan(layout), layout), &site.survey.looks, &site.remote, limit, &drop)
+            })?;
         }
         Ok(inquiry.conclude())
     })
@@ -91,23 +86,29 @@ pub fn plan_diagnosis(
     on_event: &(dyn Fn(Event) + Sync),
 ) -> Result<DiagnosisPlan> {
     Context::run(env, cancel, on_event, |context| {
-        let setup = set_up(request, Purpose::DryRun, context)?;
-        let names = |pair: &Pair| pair.map(|node| setup.hosts[node].name.clone());
-        let rounds: Vec<Vec<_>> = schedule::rounds(setup.hosts.len())
-            .iter()
-            .map(|round| round.iter().map(names).collect())
-            .collect();
-        let plan = dry_plan(&setup, |all| all.part(&rounds[0][0].each_ref(), equal_slots(&all)), context)?;
-        Ok(DiagnosisPlan { plan, rounds })
+        plan_rounds(&set_up(None, request, Purpose::DryRun, context)?, context)
     })
 }
 
-fn set_up<'a>(request: &'a Request, purpose: Purpose, context: &Context<'a>) -> Result<Setup<'a>> {
+fn plan_rounds(setup: &Setup, context: &Context) -> Result<DiagnosisPlan> {
+    let names = |pair: &Pair| pair.map(|node| setup.hosts[node].name.clone());
+    let rounds: Vec<Vec<_>> =
+        schedule::rounds(setup.hosts.len()).iter().map(|round| round.iter().map(names).collect()).collect();
+    let plan = dry_plan(setup, |all| all.part(&rounds[0][0].each_ref(), equal_slots(&all)), context)?;
+    Ok(DiagnosisPlan { plan, rounds })
+}
+
+fn set_up<'a>(
+    launcher: Option<Launcher>,
+    request: &'a Request,
+    purpose: Purpose,
+    context: &Context<'a>,
+) -> Result<Setup<'a>> {
     request.need_program()?;
     if request.np.is_some() {
         return Err(Error::input("diagnose takes no -np", "give the ranks of each host as HOST:COUNT"));
     }
-    let setup = Setup::new(request, purpose, context)?;
+    let setup = Setup::with(launcher, request, purpose, context)?;
     match setup.hosts.len() {
         2.. => Ok(setup),
         _ => Err(Error::input(
@@ -153,11 +154,17 @@ struct Attempt {
     fills_ports: bool,
 }
 
-fn pursue(inquiry: &mut Inquiry, ports_rate: Option<f64>, context: &Context) -> Result<()> {
+/// Runs the test on the ranks of a layout.
+type Runner<'a> = &'a (dyn for<'b> Fn(&'b Layout, Limit) -> Result<(Run<'b>, Log)> + Sync);
+
+fn pursue(inquiry: &mut Inquiry, runner: Runner) -> Result<()> {
     let (site, longest) = (inquiry.site, Mutex::new(None));
+    let gpus = inquiry.slots * site.setup.program.gpus_per_rank();
+    let (context, ports_rate) = (&site.remote.context, ports_rate(site.setup, &site.survey.looks, gpus));
     while let pairs @ [_, ..] = &inquiry.search.next_round()[..] {
         context.step(format!("Round {}: {}", inquiry.rounds.len() + 1, counted(pairs.len(), "run")));
-        let attempts = in_parallel(pairs, MOST_AT_ONCE, |&pair| attempt(pair, inquiry.slots, site, &longest));
+        let attempts =
+            in_parallel(pairs, MOST_AT_ONCE, |&pair| attempt(pair, inquiry.slots, site, runner, &longest));
         let attempts = attempts.into_iter().collect::<Result<Vec<_>>>()?;
         if attempts.iter().any(|attempt| attempt.fills_ports) {
             inquiry.ports_rate = ports_rate;
@@ -193,7 +200,13 @@ fn pursue(inquiry: &mut Inquiry, ports_rate: Option<f64>, context: &Context) -> 
     Ok(())
 }
 
-fn attempt(pair: Pair, slots: u32, site: &Site, longest: &Mutex<Option<Duration>>) -> Result<Attempt> {
+fn attempt(
+    pair: Pair,
+    slots: u32,
+    site: &Site,
+    runner: Runner,
+    longest: &Mutex<Option<Duration>>,
+) -> Result<Attempt> {
     site.remote.context.cancel.check()?;
     let mut names = Vec::from(pair.map(|node| &site.layout.hosts[node].name));
     names.dedup();
@@ -201,7 +214,7 @@ fn attempt(pair: Pair, slots: u32, site: &Site, longest: &Mutex<Option<Duration>
     // A host alone is quicker than a pair, so it teaches no limit.
     let learned = || longest.lock().ok()?.map(|time| (time * 10).clamp(PATIENCE.0, PATIENCE.1));
     let limit = || site.setup.request.timeout.or_else(learned).or(Some(PATIENCE.1));
-    let (run, log) = run((&site.plan(&layout), &layout), &site.survey.looks, &site.remote, &limit, &drop)?;
+    let (run, log) = runner(&layout, &limit)?;
     let judgement = site.judge_with(&run, &log);
     let has_passed = judgement.verdict() == Verdict::Ok;
     if let (true, Ok(mut longest)) = (has_passed && is_pair, longest.lock()) {

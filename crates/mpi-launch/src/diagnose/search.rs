@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::conclusion::{CALM, Conclusion, Record, STRIKES};
+use super::conclusion::{CALM, Conclusion, Record, STRIKES, Standing};
 use super::schedule::{self, Pair, RUNS, ordered};
 use super::standard::Score;
 
@@ -14,12 +14,13 @@ pub(super) const MOST_ROUNDS: usize = 60;
 /// Among so many of the best partners, a node takes the one that it has met least.
 const CHOICE: usize = 8;
 
+/// A search for the bad ones among nodes that can only be tried in pairs.
 #[derive(Default)]
-pub(super) struct Search {
+pub struct Search {
     nodes: usize,
     tolerance: f64,
     /// Under this, a pair has lost whatever the others give.
-    pub(super) floor: Option<f64>,
+    pub floor: Option<f64>,
     /// Whether a node has ranks enough to run alone.
     has_singles: bool,
     pending: Vec<Pair>,
@@ -45,14 +46,15 @@ impl Round {
 }
 
 impl Search {
-    pub(super) fn new(nodes: usize, tolerance: f64, has_singles: bool) -> Self {
+    /// `tolerance` is a share. With `has_singles`, each node also runs alone.
+    pub fn new(nodes: usize, tolerance: f64, has_singles: bool) -> Self {
         let pending = schedule::rounds(nodes).concat();
         let conclusion = Conclusion::new(nodes, &[], &BTreeSet::new(), tolerance, None);
         Self { nodes, tolerance, has_singles, pending, conclusion, ..Self::default() }
     }
 
     /// `accused` have reported a fault of their own.
-    pub(super) fn record(&mut self, round: Vec<(Pair, Score)>, accused: impl IntoIterator<Item = usize>) {
+    pub fn record(&mut self, round: Vec<(Pair, Score)>, accused: impl IntoIterator<Item = usize>) {
         let mut done: BTreeSet<_> = round.iter().map(|(pair, _)| *pair).collect();
         self.pending.retain(|pair| !done.remove(pair));
         self.runs.extend(round);
@@ -62,7 +64,7 @@ impl Search {
     }
 
     /// Disjoint pairs, or none when the search is over.
-    pub(super) fn next_round(&self) -> Vec<Pair> {
+    pub fn next_round(&self) -> Vec<Pair> {
         let (conclusion, nodes) = (&self.conclusion, 0..self.nodes);
         let mut round = Round {
             pairs: Vec::new(),
@@ -131,6 +133,26 @@ impl Search {
                 round.add([suspect, partner]);
             }
         }
+    }
+
+    /// What the runs so far say of `node`.
+    pub fn standing(&self, node: usize) -> Standing {
+        self.conclusion.records[node].standing()
+    }
+
+    /// What a good pair gives.
+    pub fn reference(&self) -> Option<f64> {
+        self.conclusion.of_pairs.reference
+    }
+
+    /// Whether one pair is so far above all others that the reference is in doubt.
+    pub fn has_outlier(&self) -> bool {
+        self.conclusion.of_pairs.outlier.is_some()
+    }
+
+    /// The pairs that always lose together, although each node works with others.
+    pub fn bad_paths(&self) -> impl Iterator<Item = Pair> {
+        self.conclusion.bad_paths.iter().copied()
     }
 
     /// How many different pairs have run.

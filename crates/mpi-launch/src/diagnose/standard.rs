@@ -2,10 +2,12 @@
 
 use super::schedule::Pair;
 
+/// What a run came to.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Score {
+pub enum Score {
     /// With its bus bandwidth, if it printed one.
     Ran(Option<f64>),
+    /// It did not finish.
     Failed,
     /// It gave a wrong value.
     Wrong,

@@ -15,6 +15,7 @@ mod run;
 
 use gpurig_slurm::Gpus;
 pub(crate) use hosts::mismatch;
+pub(crate) use nccl::admits;
 pub(crate) use rdma::ports_rate;
 pub use ruling::{Check, Outcome, Verdict};
 pub(crate) use ruling::{Fault, Judgement, Ruling, Topic};

@@ -17,7 +17,7 @@ const MOST_WARNINGS_SHOWN: usize = 8;
 /// Whether a list such as that of `NCCL_IB_HCA` or `NCCL_SOCKET_IFNAME` takes `name`, which may end in a port as `:1`.
 ///
 /// Its entries are starts of names, or whole names after a `=`. A `^` before all excludes them.
-pub(super) fn admits(list: &str, name: &str) -> bool {
+pub(crate) fn admits(list: &str, name: &str) -> bool {
     let (is_exclusion, list) = list.strip_prefix('^').map_or((false, list), |rest| (true, rest));
     let (is_exact, list) = list.strip_prefix('=').map_or((false, list), |rest| (true, rest));
     let (device, port) = name.split_once(':').unwrap_or((name, ""));

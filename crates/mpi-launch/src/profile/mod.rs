@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::{Error, Result};
 
-const FORWARDED: [&str; 10] = [
+pub(crate) const FORWARDED: [&str; 10] = [
     "NCCL_*",
     "RCCL_*",
     "UCX_*",

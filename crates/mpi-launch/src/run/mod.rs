@@ -38,7 +38,7 @@ const GRACE: Duration = Duration::from_secs(3);
 const LONGEST_HOLD: Duration = Duration::from_millis(500);
 
 /// How long the launch may take, which may be learned while it runs.
-type Limit<'a> = &'a (dyn Fn() -> Option<Duration> + Sync);
+pub(crate) type Limit<'a> = &'a (dyn Fn() -> Option<Duration> + Sync);
 
 /// How a launch went, apart from what the program printed.
 pub(crate) struct Run<'a> {

@@ -33,7 +33,8 @@ impl Port {
         self.state == "ACTIVE"
     }
 
-    pub(crate) fn is_infiniband(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_infiniband(&self) -> bool {
         self.link_layer == "InfiniBand"
     }
 
@@ -44,7 +45,8 @@ impl Port {
     }
 
     /// Its state, or the rate of one that is active.
-    pub(crate) fn condition(&self) -> String {
+    #[doc(hidden)]
+    pub fn condition(&self) -> String {
         match self.is_active() {
             true => format!("at {} Gb/s", self.rate_gbps),
             false => format!("{} ({})", self.state, self.physical_state),
