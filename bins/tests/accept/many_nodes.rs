@@ -96,6 +96,8 @@ fn as_root_with_mpi_tools_each_fault_of_a_node_is_named_alone() {
         assert_eq!(site.accept(fault, "--quick").outcome(), format!("failed: {named}"), "{fault}");
         site.mend();
     }
+    let shut_out = run(&mut site.running(PROGRAM, "", "accept -H n[1-2] --ssh-port 3334 --quick --json"));
+    assert!(shut_out.outcome().starts_with("incomplete: "), "{}", shut_out.outcome());
     site.log(2, "4,2,999999999999999,-;NVRM: Xid (PCI:0000:e1:00): 79, pid=1, GPU has fallen off the bus.\n");
     assert_eq!(site.accept("", "--quick").outcome(), "failed: n2 GPU 1 xid");
     site.mend();
@@ -117,6 +119,7 @@ fn as_root_with_mpi_tools_each_fault_of_the_network_is_named_alone_and_a_healthy
     );
 
     assert_eq!(site.accept("n3/*/slow=hca_1:1", "").outcome(), "failed: n3 hca_1:1 rail");
+    assert!(site.accept("*/*/plugin", "").checks("not-tested", false).contains(&"n1 hca_0:1 rail".into()));
     assert_eq!(site.accept("n2/*/slow-network", "").outcome(), "failed: n2 pair");
     let path = site.accept("n1/*/slow-to-n3", "");
     assert_eq!(path.outcome(), "failed: path");

@@ -58,14 +58,33 @@ fn what_could_not_run_makes_it_incomplete() {
     assert!(desk.ask("*/*/lone */*/no-nvml", QUICK).outcome().starts_with("incomplete: GPU 0 ecc, "));
     let without_nccl = run(desk.command("", QUICK).env("NCCL_HOME", "absent"));
     assert_eq!(without_nccl.outcome(), "incomplete: node-collectives");
+    assert_eq!(desk.ask("*/1/unreadable */1/ecc", QUICK).outcome(), "incomplete: GPU 1 ecc, GPU 1 nvlink");
+    assert!(desk.ask("*/1/no-blas", QUICK).outcome().starts_with("incomplete: GPU 1 gemm"));
+    assert!(desk.ask("*/1/exclusive", QUICK).outcome().starts_with("incomplete: GPU 1 memory-kernels"));
+    assert_eq!(desk.ask("*/*/small-shm", QUICK).outcome(), "incomplete: node-collectives");
+    assert_eq!(
+        run(desk.command("", QUICK).env("CUDA_VISIBLE_DEVICES", "0,1,2")).outcome(),
+        "incomplete: gpus"
+    );
 
     // The real cuBLAS is loaded, and has no GPU to start on.
     let path = std::env::join_paths([STAND_INS.join("driver"), REAL.join("cu13/lib")]).unwrap();
-    let with_real = |line| run(desk.command("*/*/lone", line).env("LD_LIBRARY_PATH", &path));
-    assert_eq!(with_real(QUICK).outcome(), "passed: ");
-    let burned = with_real("accept --quick --burn 1 --json");
-    assert_eq!(burned.outcome(), "incomplete: GPU 0 gemm");
-    assert!(burned.detail("gemm").contains("libcublas.so.13 does not start with this driver"));
+    let with_real = run(desk.command("*/*/lone", QUICK).env("LD_LIBRARY_PATH", &path));
+    assert_eq!(with_real.outcome(), "incomplete: GPU 0 gemm");
+    assert!(with_real.detail("gemm").contains("libcublas.so.13 does not start"));
+}
+
+#[test]
+#[ignore = "needs g++ 12 and torch: run `cargo xtask ci`"]
+fn only_gpus_on_a_board_must_have_all_their_links_and_reach_each_other() {
+    let desk = Desk::new();
+    assert_eq!(
+        desk.ask("*/*/no-peer", QUICK).outcome(),
+        "failed: GPU 0 to GPU 1 peer-to-peer, GPU 1 to GPU 0 peer-to-peer"
+    );
+    let in_slots = desk.ask("*/*/no-peer */*/bridged", QUICK);
+    assert_eq!(in_slots.outcome(), "passed: ");
+    assert!(!in_slots.checks("passed", true).contains(&"peer-copies".into()));
 }
 
 #[test]
@@ -74,6 +93,7 @@ fn parts_that_are_all_alike_fail_against_a_floor_an_order_and_a_baseline() {
     let desk = Desk::new();
     let slow = "failed: GPU 0 host-to-device, GPU 0 device-to-host";
     assert_eq!(desk.ask("*/*/lone */*/slow-link */*/h100", QUICK).outcome(), slow);
+    assert_eq!(desk.ask("*/*/lone */*/slow-link */*/h100 */*/gen4", QUICK).outcome(), "passed: ");
 
     let good = desk.ask("*/*/lone", "accept --json").succeeded().stdout;
     desk.write("good.json", format!("\u{feff}{}", good.replace('\n', " \r\n")));

@@ -15,6 +15,7 @@ const LARGEST_FILE: ByteSize = ByteSize::mib(256);
 #[derive(Debug, Clone)]
 pub struct Baseline {
     pub(crate) hardware: Expectation,
+    pub(crate) is_quick: bool,
     /// The median under each check's name and setting.
     pub(crate) figures: HashMap<(String, String), f64>,
 }
@@ -27,6 +28,8 @@ struct Version {
 #[derive(Deserialize)]
 struct Saved {
     verdict: String,
+    #[serde(default)]
+    is_quick: bool,
     checks: Vec<SavedCheck>,
     nodes: Vec<SavedNode>,
 }
@@ -93,7 +96,7 @@ impl Baseline {
             let active = node.ports.iter().filter(|port| port.state == "ACTIVE");
             (node.gpus.iter().map(|gpu| &*gpu.name).collect(), active.map(|port| port.rate_gbps).collect())
         }));
-        Ok(Self { hardware, figures: all.into_iter().map(median).collect() })
+        Ok(Self { hardware, is_quick: saved.is_quick, figures: all.into_iter().map(median).collect() })
     }
 }
 

@@ -18,17 +18,23 @@ pub(crate) struct NodeEvidence {
     pub(crate) facts: Node,
     /// Why it never answered.
     pub(crate) silence: Option<String>,
+    /// Whether the cause of its silence is on this machine.
+    pub(crate) is_untried: bool,
+    /// Whether it is this machine.
+    pub(crate) is_here: bool,
     /// Why it stopped answering.
     pub(crate) loss: Option<String>,
     /// Why its GPUs are unknown.
     pub(crate) unsurveyed: Option<Ending>,
     pub(crate) is_nvidia: bool,
-    /// Whether its driver's counters can be read at all.
-    pub(crate) has_monitor: bool,
     /// The cards on its bus that the runtime does not see.
     pub(crate) unseen: Vec<String>,
-    /// The variable that hides some, with its value.
-    pub(crate) hidden_by: Option<String>,
+    /// The variable that hides some, with its value, and how many it names.
+    pub(crate) hidden_by: Option<(String, usize)>,
+    /// Whether the kernel's log, which was read before the load, could not be read after it.
+    pub(crate) lacks_second_log: bool,
+    /// Whether its settings choose NCCL's algorithm.
+    pub(crate) is_tuned: bool,
     pub(crate) wants_sockets: bool,
     /// For each RDMA adapter, how close each GPU is to it.
     pub(crate) closeness: std::collections::BTreeMap<String, Vec<usize>>,

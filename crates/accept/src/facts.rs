@@ -1,6 +1,6 @@
 //! What nodes and GPUs say of themselves. Whatever could not be read is `None`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -95,6 +95,8 @@ pub struct Health {
     pub remapping: Option<Remapping>,
     /// Its NVLinks, in their order.
     pub nvlinks: Vec<Nvlink>,
+    /// Why a counter that it may have could not be read, under the name of its check.
+    pub unreadable: BTreeMap<String, String>,
 }
 
 impl Health {

@@ -63,13 +63,7 @@ fn node(place: usize, host: String, name: &str, is_sick: bool) -> NodeEvidence {
         xids: Some(Vec::new()),
         ..Node::default()
     };
-    NodeEvidence {
-        facts,
-        is_nvidia: true,
-        has_monitor: true,
-        trials: (0..8).map(gemm).collect(),
-        ..NodeEvidence::default()
-    }
+    NodeEvidence { facts, is_nvidia: true, trials: (0..8).map(gemm).collect(), ..NodeEvidence::default() }
 }
 
 fn run(seats: &[Seat], work: &Work, is_sick: bool) -> Exchange {
@@ -86,7 +80,7 @@ fn run(seats: &[Seat], work: &Work, is_sick: bool) -> Exchange {
         all_reduces: work.tables[0].1.iter().map(|&size| (size, busbw * noise((&nodes, rail)))).collect(),
         collectives: work.tables.len(),
         problem: is_wrong.then(|| (Problem::WrongValues, "wrong values after all_reduce".into())),
-        library: None,
+        ..Exchange::default()
     }
 }
 

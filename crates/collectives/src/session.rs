@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use gpurig_slurm::fold_hosts;
-use mpi_launch::fleet::{Fleet, Job, News, Team};
+use mpi_launch::fleet::{Fleet, Job, News, Team, blames_the_setup};
 
 pub use crate::protocol::Work;
 use crate::protocol::{Answer, FROM_NCCL, NO_LIBRARY, Order, Place, Timing};
@@ -52,8 +52,8 @@ pub struct Session<'a> {
 pub enum Trouble {
     /// NCCL returned an error, or the ranks hung. The network or another rank may be to blame.
     Between,
-    /// There is no NCCL or RCCL that loads.
-    NoLibrary,
+    /// A rank has no NCCL or RCCL that works with its driver, or its GPU is taken.
+    Unready,
     /// A rank crashed, or its GPU failed.
     Own,
     /// Its host no longer answers.
@@ -82,6 +82,8 @@ pub struct Record {
     pub tables: Vec<Table>,
     /// Those that found wrong values.
     pub wrong_ranks: BTreeSet<usize>,
+    /// The first whose NCCL warned of the set-up of its host.
+    pub unready: Option<usize>,
     /// Why it stopped early.
     pub failure: Option<Failure>,
     /// What nccl-tests would have printed, with NCCL's log.
@@ -118,7 +120,10 @@ impl Session<'_> {
                     Ok(answer) => run.take(rank, answer, &team),
                     Err(cause) => run.fail(Trouble::Own, vec![rank], format!("made no sense: {cause}"), None),
                 },
-                Some((_, News::Logged(line))) => run.log(line, is_verbose),
+                Some((rank, News::Logged(line))) => {
+                    run.record.unready = run.record.unready.or(blames_the_setup(&line).then_some(rank));
+                    run.log(line, is_verbose);
+                }
                 Some((rank, News::Ended(how))) => {
                     run.fail(Trouble::Own, vec![rank], format!("ended early ({how})"), None)
                 }
@@ -256,7 +261,8 @@ impl Run<'_> {
             Answer::Failed(error) => {
                 let trouble = match error.code() {
                     Some(FROM_NCCL) => Trouble::Between,
-                    Some(NO_LIBRARY) => Trouble::NoLibrary,
+                    Some(NO_LIBRARY) => Trouble::Unready,
+                    _ if error.kind() == ErrorKind::Memory => Trouble::Unready,
                     _ => Trouble::Own,
                 };
                 self.fail(trouble, vec![rank], format!("failed: {error}"), error.fix());

@@ -30,6 +30,7 @@ impl Loadable {
         variables: &[],
         files: &["libcublas.so.13", "libcublas.so.12", "libcublas.so.11"],
     };
+    pub const CUBLAS_BEFORE_13: Self = Self { files: Self::CUBLAS.files.split_at(1).1, ..Self::CUBLAS };
     pub const HIPBLAS: Self = Self {
         name: "hipBLAS",
         variables: &[],

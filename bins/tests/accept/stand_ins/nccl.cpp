@@ -108,6 +108,11 @@ ncclResult_t ncclCommInitRank(ncclComm_t *made, int ranks, ncclUniqueId id, int 
     bool is_remote = strcmp(seats[0].host, seats[ranks - 1].host);
     bool has_rdma = !access("/sys/class/infiniband", F_OK) && !has("sockets");
     fprintf(stderr, "%s:1:1 [0] NCCL INFO Bootstrap\n%1$s:1:1 [0] NCCL INFO Using network %s\n", host(), has_rdma ? "IB" : "Socket");
+    if (!rail.empty() && !has("plugin")) fprintf(stderr, "%s:1:1 [0] NCCL INFO NET/IB : Using [0]%s/IB\n", host(), &rail[1]);
+    if (has("small-shm")) {
+        fprintf(stderr, "%s:1:1 [0] shmutils.cc:1 NCCL WARN failed to extend /dev/shm/nccl-a\n", host());
+        return ncclSystemError;
+    }
     if (is_remote && has("refused")) {
         fprintf(stderr, "%s:1:1 [0] socket.cc:1 NCCL WARN connect failed: Connection refused\n", host());
         return ncclSystemError;

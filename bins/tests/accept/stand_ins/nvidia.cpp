@@ -47,6 +47,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice gpu
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice gpu) {
     // Nothing may touch a GPU that others are using.
     if (has("busy", gpu)) abort();
+    if (has("exclusive", gpu)) return CUDA_ERROR_DEVICE_UNAVAILABLE;
     return *context = (CUcontext)(gpu + 1l), CUDA_SUCCESS;
 }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) DRIVER(0)
@@ -89,22 +90,25 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t gpu, unsigned 
     return (*count = has("busy", of(gpu))) ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t gpu, nvmlMemoryErrorType_t kind, nvmlEccCounterType_t since,
-                                         unsigned long long *count)
-    NVML(*count = kind == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && since == NVML_VOLATILE_ECC &&
-                  (has("ecc", of(gpu)) || (has("late-ecc", of(gpu)) && has_been_loaded())))
+                                         unsigned long long *count) {
+    *count = kind == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && since == NVML_VOLATILE_ECC &&
+             (has("ecc", of(gpu)) || (has("late-ecc", of(gpu)) && has_been_loaded()));
+    return has("unreadable", of(gpu)) ? NVML_ERROR_UNKNOWN : NVML_SUCCESS;
+}
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending,
                                        unsigned *failed)
     NVML(*corrected = *uncorrected = 1, *pending = has("remap", of(gpu)), *failed = 0)
 nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t gpu, unsigned link, nvmlEnableState_t *state) {
-    *state = link == 2 && has("nvlink", of(gpu)) ? NVML_FEATURE_DISABLED : NVML_FEATURE_ENABLED;
+    if (has("unreadable", of(gpu))) return NVML_ERROR_UNKNOWN;
+    *state = link == 2 && (has("nvlink", of(gpu)) || has("bridged", of(gpu))) ? NVML_FEATURE_DISABLED : NVML_FEATURE_ENABLED;
     return link < 4 ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
 }
-nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t, unsigned, nvmlIntNvLinkDeviceType_t *kind)
-    NVML(*kind = NVML_NVLINK_DEVICE_TYPE_SWITCH)
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t gpu, unsigned, nvmlIntNvLinkDeviceType_t *kind)
+    NVML(*kind = has("bridged", of(gpu)) ? NVML_NVLINK_DEVICE_TYPE_GPU : NVML_NVLINK_DEVICE_TYPE_SWITCH)
 nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t gpu, unsigned *lanes) NVML(*lanes = has("narrow", of(gpu)) ? 8 : 16)
 nvmlReturn_t nvmlDeviceGetMaxPcieLinkWidth(nvmlDevice_t, unsigned *lanes) NVML(*lanes = 16)
-nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t, unsigned *generation) NVML(*generation = 5)
-nvmlReturn_t nvmlDeviceGetMaxPcieLinkGeneration(nvmlDevice_t, unsigned *generation) NVML(*generation = 5)
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t, unsigned *generation) NVML(*generation = 5 - has("gen4"))
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkGeneration(nvmlDevice_t, unsigned *generation) NVML(*generation = 5 - has("gen4"))
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t, nvmlTemperatureSensors_t, unsigned *celsius) NVML(*celsius = 61)
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t, unsigned *milliwatts) NVML(*milliwatts = 690000)
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t, nvmlClockType_t, unsigned *megahertz) NVML(*megahertz = 1755)

@@ -9,6 +9,8 @@ use mpi_launch::{Results, codes as launch};
 
 use crate::evidence::{Ending, NodeEvidence, Speed};
 
+/// The variable that chooses a rail.
+pub(super) const PORT: &str = "NCCL_IB_HCA";
 const USUAL_BYTES: u64 = 1 << 30;
 /// The published floors are for this size.
 const LARGE_BYTES: u64 = 16 << 30;
@@ -20,6 +22,10 @@ pub(crate) struct Exchange {
     pub(crate) all_reduces: Vec<(u64, f64)>,
     pub(crate) collectives: usize,
     pub(crate) problem: Option<(Problem, String)>,
+    /// Whether it was told a port, and NCCL's log does not show that it took that one.
+    pub(crate) strays: bool,
+    /// The node of a rank that crashed.
+    pub(crate) culprit: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +56,12 @@ pub(super) fn run(fleet: &Fleet, seats: &[Seat], work: &Work, patience: Duration
         let node = &fleet.nodes[seat.node];
         !node.wants_sockets() && node.ports().iter().any(|port| port.is_active())
     };
+    // A plugin, such as that for EFA, chooses its adapters itself.
+    let took = |port: &String| {
+        let named = format!("{}/", port.trim_start_matches('='));
+        record.text.lines().any(|line| line.contains("NET/IB : Using") && line.contains(&named))
+    };
+    let (strays, mut culprit) = (seats[0].variables.get(PORT).is_some_and(|port| !took(port)), None);
     let problem = match record.failure {
         _ if !record.wrong_ranks.is_empty() => {
             let is_wrong = |table: &&gpurig_collectives::Table| {
@@ -62,13 +74,16 @@ pub(super) fn run(fleet: &Fleet, seats: &[Seat], work: &Work, patience: Duration
                 format!("{} found wrong values after {names}", session.name(&ranks, fleet)),
             ))
         }
-        Some(Failure { trouble: Trouble::NoLibrary | Trouble::Lost, ranks, error }) => {
+        Some(Failure { trouble: Trouble::Unready | Trouble::Lost, ranks, error }) => {
             Some((Problem::Absent(seats[ranks[0]].node), error.to_string()))
         }
-        Some(Failure { error, .. }) => {
-            let warning = said(launch::HARDWARE_FAULT).or_else(|| said(launch::NCCL_WARNING));
+        Some(Failure { error, trouble, ranks }) => {
+            let hardware = said(launch::HARDWARE_FAULT);
+            let unready = record.unready.filter(|_| hardware.is_none());
+            let warning = hardware.or_else(|| said(launch::NCCL_WARNING));
+            culprit = (trouble == Trouble::Own).then(|| seats[ranks[0]].node);
             Some((
-                Problem::Failed,
+                unready.map_or(Problem::Failed, |rank| Problem::Absent(seats[rank].node)),
                 warning.map_or(error.to_string(), |warning| format!("{error}; {warning}")),
             ))
         }
@@ -88,6 +103,8 @@ pub(super) fn run(fleet: &Fleet, seats: &[Seat], work: &Work, patience: Duration
         all_reduces: rows.map(|row| (row.size, row.out_of_place.busbw.min(row.in_place.busbw))).collect(),
         collectives: record.tables.len(),
         problem,
+        strays,
+        culprit,
     }
 }
 

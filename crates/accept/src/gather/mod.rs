@@ -55,7 +55,7 @@ fn gather(fleet: &Fleet, request: &Request) -> Evidence {
         node::recount(fleet, place, &evidence.nodes[place], request)
     });
     for ((node, recount), reached) in evidence.nodes.iter_mut().zip(recounts).zip(&fleet.nodes) {
-        recount.add_to(&mut node.facts);
+        recount.add_to(node);
         // A signal may also have ended the programs that reach the nodes.
         node.loss = node.loss.take().or(reached.loss().filter(|_| context.cancel.check().is_ok()));
     }

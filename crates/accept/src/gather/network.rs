@@ -12,7 +12,7 @@ use gpurig_host::text::counted;
 use mpi_launch::fleet::in_parallel;
 
 use super::Exchange;
-use super::exchange::sizes;
+use super::exchange::{PORT, sizes};
 use super::node::all_collectives;
 use super::tournament::{Player, Tournament};
 use crate::evidence::{Ending, Evidence, NodeEvidence, Trial};
@@ -123,8 +123,7 @@ impl Network<'_> {
         for wave in shared.chunks(self.gpus) {
             let mut taken = vec![Vec::new(); evidence.nodes.len()];
             let mut tournament = |(name, ports): &(String, Vec<(usize, f64)>)| {
-                let variables = [("NCCL_IB_HCA", format!("={name}")), ("NCCL_MNNVL_ENABLE", "0".into())];
-                let variables = BTreeMap::from(variables.map(|(name, value)| (name.to_owned(), value)));
+                let variables = BTreeMap::from([(PORT.into(), format!("={name}"))]);
                 let player = |&(node, _): &(usize, f64)| {
                     let closeness =
                         evidence.nodes[node].closeness.get(name.split(':').next().unwrap_or(name));
@@ -180,8 +179,11 @@ impl Network<'_> {
         let slowest = || self.slowest.lock().unwrap_or_else(PoisonError::into_inner);
         let patience =
             slowest().map_or(Duration::MAX, |time| (time * 10).max(LEAST_PATIENCE)).min(self.request.timeout);
+        // NVLink between the nodes of a rack would hide their network, and put pairs from two racks to shame.
+        let mut seats = seats.to_vec();
+        seats.iter_mut().for_each(|seat| drop(seat.variables.insert("NCCL_MNNVL_ENABLE".into(), "0".into())));
         let began = Instant::now();
-        let exchange = (self.runner)(seats, work, patience);
+        let exchange = (self.runner)(&seats, work, patience);
         // A rail's two ranks meet much sooner than those of whole nodes.
         if exchange.problem.is_none() && seats.len() == 2 * self.gpus {
             let mut slowest = slowest();
@@ -192,6 +194,7 @@ impl Network<'_> {
 
     fn test_all(&self, fit: &[usize], rate: Option<f64>, evidence: &mut Evidence) {
         let good: Vec<_> = fit.iter().copied().filter(|&node| is_sound(&evidence.nodes[node])).collect();
+        let mut culprit = None;
         let ending = match good.len() {
             _ if self.context.cancel.check().is_err() => Ending::interrupted(),
             0 | 1 => Ending::Missed("fewer than two nodes passed in pairs".into()),
@@ -203,6 +206,7 @@ impl Network<'_> {
                 // Only the first rank's is known.
                 let first = &mut evidence.nodes[good[0]].facts;
                 first.nccl = first.nccl.take().or(exchange.library.clone());
+                culprit = exchange.culprit;
                 exchange.ending(
                     codes::CLUSTER_ALL_REDUCE,
                     seats.len(),
@@ -210,6 +214,10 @@ impl Network<'_> {
                 )
             }
         };
-        evidence.trials.push(Trial { name: codes::CLUSTER_COLLECTIVES, part: None, ending });
+        culprit.map_or(&mut evidence.trials, |node| &mut evidence.nodes[node].trials).push(Trial {
+            name: codes::CLUSTER_COLLECTIVES,
+            part: None,
+            ending,
+        });
     }
 }

@@ -16,6 +16,9 @@ pub(super) fn test(fleet: &Fleet, place: usize, request: &Request, stages: &Stag
     let mut node = NodeEvidence {
         facts: Node { host: reached.name.clone(), ports: reached.ports(), ..Node::default() },
         silence: reached.silence().map(Into::into),
+        is_here: reached.is_here(),
+        is_untried: reached.is_untried,
+        is_tuned: ["NCCL_ALGO", "NCCL_NVLS_ENABLE"].iter().any(|name| reached.setting(name).is_some()),
         wants_sockets: reached.wants_sockets(),
         ..NodeEvidence::default()
     };
@@ -33,10 +36,9 @@ pub(super) fn test(fleet: &Fleet, place: usize, request: &Request, stages: &Stag
 }
 
 fn take_in(survey: Survey, node: &mut NodeEvidence) {
-    let Survey { is_nvidia, has_monitor, serial, kernel, driver, gpus, xids, unseen, hidden_by, closeness } =
-        survey;
+    let Survey { is_nvidia, serial, kernel, driver, gpus, xids, unseen, hidden_by, closeness } = survey;
     node.facts = Node { serial, kernel: Some(kernel), driver, gpus, xids, ..std::mem::take(&mut node.facts) };
-    *node = NodeEvidence { is_nvidia, has_monitor, unseen, hidden_by, closeness, ..std::mem::take(node) };
+    *node = NodeEvidence { is_nvidia, unseen, hidden_by, closeness, ..std::mem::take(node) };
 }
 
 /// Returns the GPUs that did all of it.
@@ -166,7 +168,9 @@ pub(super) fn recount(fleet: &Fleet, place: usize, node: &NodeEvidence, request:
 }
 
 impl Recount {
-    pub(super) fn add_to(self, node: &mut Node) {
+    pub(super) fn add_to(self, evidence: &mut NodeEvidence) {
+        evidence.lacks_second_log = self.0.as_ref().is_none_or(|counters| counters.xids.is_none());
+        let node = &mut evidence.facts;
         node.ports_after = self.1;
         let Some(Counters { gpus, xids }) = self.0 else { return };
         node.gpus.iter_mut().zip(gpus).for_each(|(gpu, health)| gpu.after = Some(health));

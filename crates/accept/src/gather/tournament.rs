@@ -75,6 +75,9 @@ impl Tournament {
                 (Some(why), _) => Ending::Missed(why.clone()),
                 (_, Standing::Bad) => Ending::Failed(self.blame(runs)),
                 _ if !is_whole => Ending::interrupted(),
+                (_, Standing::Good) if runs.iter().any(|run| run.strays) => {
+                    Ending::Needless("NCCL's log does not show that it used this port".into())
+                }
                 (_, Standing::Good) => {
                     Ending::Proved("it kept up with the others, with right values".into(), Vec::new())
                 }

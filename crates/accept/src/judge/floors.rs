@@ -12,7 +12,8 @@ const OF_TARGET: f64 = 0.95;
 /// floats from `nvvs/diag-skus.yaml.in` of NVIDIA's DCGM. They hold for SXM and OAM boards, which have these names.
 struct Floors {
     name: &'static str,
-    host_link: f64,
+    /// With the generation of PCIe that it takes.
+    host_link: (f64, u32),
     peer: f64,
     all_reduce: f64,
     gemm_target: Option<f64>,
@@ -21,20 +22,32 @@ struct Floors {
 static ALL: [Floors; 4] = [
     Floors {
         name: "NVIDIA A100-SXM4-80GB",
-        host_link: 21.0,
+        host_link: (21.0, 4),
         peer: 238.0,
         all_reduce: 228.0,
         gemm_target: None,
     },
     Floors {
         name: "NVIDIA H100 80GB HBM3",
-        host_link: 48.0,
+        host_link: (48.0, 5),
         peer: 335.0,
         all_reduce: 460.0,
         gemm_target: Some(29.25),
     },
-    Floors { name: "NVIDIA H200", host_link: 48.0, peer: 335.0, all_reduce: 431.0, gemm_target: Some(37.5) },
-    Floors { name: "AMD Instinct MI300X", host_link: 48.0, peer: 44.0, all_reduce: 314.0, gemm_target: None },
+    Floors {
+        name: "NVIDIA H200",
+        host_link: (48.0, 5),
+        peer: 335.0,
+        all_reduce: 431.0,
+        gemm_target: Some(37.5),
+    },
+    Floors {
+        name: "AMD Instinct MI300X",
+        host_link: (48.0, 5),
+        peer: 44.0,
+        all_reduce: 314.0,
+        gemm_target: None,
+    },
 ];
 
 /// A MIG slice has a longer name. A card in a virtual machine is the same card.
@@ -48,13 +61,18 @@ pub(super) fn is_on_a_board(gpu: &Gpu) -> bool {
     of(gpu).is_some() || gpu.before.nvlinks.iter().any(|link| link.is_to_switch)
 }
 
-/// For a speed of `gpu`, or of a node of such GPUs.
-pub(super) fn floor(speed: &Speed, gpu: &Gpu) -> Option<f64> {
+/// For a speed of `gpu`, or of a node of such GPUs. The all-reduce's takes NCCL's own choice of algorithm.
+pub(super) fn floor(speed: &Speed, gpu: &Gpu, is_tuned: bool) -> Option<f64> {
     let floors = of(gpu).filter(|_| !gpu.has_lowered_power())?;
     match speed.name.as_str() {
-        codes::HOST_TO_DEVICE | codes::DEVICE_TO_HOST => Some(floors.host_link),
+        codes::HOST_TO_DEVICE | codes::DEVICE_TO_HOST => {
+            let (floor, generation) = floors.host_link;
+            gpu.load.pcie.is_none_or(|link| link.highest_generation >= generation).then_some(floor)
+        }
         codes::PEER_TO_PEER => Some(floors.peer),
-        codes::NODE_ALL_REDUCE if (speed.size, speed.ranks) == ALL_REDUCE => Some(floors.all_reduce),
+        codes::NODE_ALL_REDUCE if (speed.size, speed.ranks) == ALL_REDUCE && !is_tuned => {
+            Some(floors.all_reduce)
+        }
         codes::GEMM_32 => floors.gemm_target.map(|target| target * OF_TARGET),
         _ => None,
     }

@@ -10,10 +10,6 @@ const FATAL_XIDS: [u32; 18] = [48, 56, 57, 58, 62, 63, 64, 65, 68, 69, 73, 74, 7
 
 pub(super) fn judge(node: &NodeEvidence, standards: &Standards, rulings: &mut Rulings) {
     for gpu in &node.facts.gpus {
-        let absent = |why: &str| match node.has_monitor {
-            true => Ending::Needless(why.into()),
-            false => Ending::Missed("NVML does not load".into()),
-        };
         let ecc = counter(
             gpu,
             |health| health.ecc,
@@ -33,21 +29,22 @@ pub(super) fn judge(node: &NodeEvidence, standards: &Standards, rulings: &mut Ru
                 rows.has_failed.then(|| "a repair has failed".into()).or(pending)
             },
         );
-        let endings = [
-            (codes::ECC, ecc.unwrap_or_else(|| absent("it has no ECC, or that is off"))),
-            (codes::REMAPPED_ROWS, remapping.unwrap_or_else(|| absent("it reports none"))),
-            (codes::PCIE, pcie(gpu).unwrap_or_else(|| absent("its link was not read under load"))),
+        let links =
+            node.is_nvidia.then(|| (codes::NVLINK, nvlinks(gpu, node, standards), "it has no NVLink in use"));
+        let checks = [
+            (codes::ECC, ecc, "it has no ECC, or that is off"),
+            (codes::REMAPPED_ROWS, remapping, "it reports none"),
+            (codes::PCIE, pcie(gpu), "its link was not read under load"),
         ];
-        let links = node.is_nvidia.then(|| {
-            (
-                codes::NVLINK,
-                nvlinks(gpu, node, standards).unwrap_or_else(|| absent("it has no NVLink in use")),
-            )
-        });
-        endings
-            .into_iter()
-            .chain(links)
-            .for_each(|(name, ending)| _ = rulings.add(name, Some(&gpu.part()), ending));
+        for (name, ending, absence) in checks.into_iter().chain(links) {
+            let ending = match (ending, gpu.readings().find_map(|health| health.unreadable.get(name))) {
+                // A link that could not be read is not known to be down.
+                (Some(fault @ Ending::Failed(_)), _) if name != codes::NVLINK => fault,
+                (_, Some(why)) => Ending::Missed(why.clone()),
+                (ending, None) => ending.unwrap_or_else(|| Ending::Needless(absence.into())),
+            };
+            rulings.add(name, Some(&gpu.part()), ending);
+        }
         warn(gpu, rulings);
     }
     if node.is_nvidia {
@@ -86,10 +83,14 @@ fn pcie(gpu: &Gpu) -> Option<Ending> {
 
 fn nvlinks(gpu: &Gpu, node: &NodeEvidence, standards: &Standards) -> Option<Ending> {
     let active = |health: &Health| health.nvlinks.iter().filter(|link| link.is_active).count();
-    let (all, least) = (gpu.before.nvlinks.len(), gpu.readings().map(active).min()?);
-    // A card for a slot has links that are idle without a bridge, and so has a lone GPU in a virtual machine.
-    let are_due = active(&gpu.before) > 0 || floors::is_on_a_board(gpu) && node.facts.gpus.len() > 1;
-    let down = (are_due && least < all).then(|| format!("{} of its {all} links are down", all - least));
+    let least = gpu.readings().map(active).min()?;
+    // A card for a slot has links that its bridges leave idle, and a lone GPU in a virtual machine may have none up.
+    let are_all_due = floors::is_on_a_board(gpu) && (active(&gpu.before) > 0 || node.facts.gpus.len() > 1);
+    let due = if are_all_due { gpu.before.nvlinks.len().max(1) } else { active(&gpu.before) };
+    let down = (least < due).then(|| match least {
+        0 => "no link is up".into(),
+        _ => format!("{} of its {due} links are down", due - least),
+    });
     let fewer = standards.iter().filter_map(|(who, own)| {
         own.nvlinks
             .filter(|&count| least < count.into())
@@ -99,7 +100,7 @@ fn nvlinks(gpu: &Gpu, node: &NodeEvidence, standards: &Standards) -> Option<Endi
     let recovered =
         both.position(|(before, after)| before.recoveries.is_some() && after.recoveries > before.recoveries);
     let recovered = recovered.map(|number| format!("link {number} had to be recovered under load"));
-    match down.into_iter().chain(fewer.filter(|_| node.has_monitor)).chain(recovered).next() {
+    match down.into_iter().chain(fewer).chain(recovered).next() {
         None if least == 0 => None,
         None if gpu.after.is_none() => Some(unread()),
         fault => Some(unless(fault, format!("{least} links are up"))),
@@ -119,8 +120,8 @@ fn xids(node: &NodeEvidence, rulings: &mut Rulings) {
     let ending = match node.facts.xids {
         None => Ending::Needless("the kernel's log cannot be read, which as a rule takes root".into()),
         Some(_) if !is_clean => return,
-        Some(_) if gpus.iter().any(|gpu| gpu.after.is_none()) => unread(),
-        Some(_) => unless(None, "no hardware fault in two hours"),
+        Some(_) if node.lacks_second_log || gpus.iter().any(|gpu| gpu.after.is_none()) => unread(),
+        Some(_) => unless(None, "what the kernel's log holds of the last two hours has no hardware fault"),
     };
     rulings.add(codes::XID, None, ending);
 }

@@ -46,12 +46,17 @@ pub(super) fn judge(node: &NodeEvidence, standards: &Standards, rulings: &mut Ru
         .iter()
         .find_map(|(who, own)| Some((who, own.gpus.filter(|&count| gpus.len() < count.into())?)));
     let ending = match (lack, &node.hidden_by) {
-        // A job may hold only some of a node's GPUs.
-        (Some((_, count)), Some(variable)) if gpus.len() + node.unseen.len() >= count.into() => {
+        // A job may hold only some of a node's GPUs. One that it holds and cannot see is lost.
+        (Some((_, count)), Some((variable, named)))
+            if *named <= gpus.len() && gpus.len() + node.unseen.len() >= count.into() =>
+        {
             Ending::Missed(format!("{variable} leaves {} of {count} GPUs", gpus.len()))
         }
         (Some((who, count)), _) => Ending::Failed(format!("{has}, and {who} {count}")),
-        (None, Some(variable)) if !unseen.is_empty() => {
+        (None, Some((variable, named))) if *named > gpus.len() => {
+            Ending::Missed(format!("{has}, and {variable} names {named}"))
+        }
+        (None, Some((variable, _))) if !unseen.is_empty() => {
             Ending::Needless(format!("{variable} hides the cards at {unseen}"))
         }
         (None, _) if !unseen.is_empty() => {

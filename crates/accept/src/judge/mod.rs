@@ -70,11 +70,10 @@ pub(crate) fn judge(evidence: Evidence, request: &Request) -> Report {
     ];
     let stated: Vec<_> = stated.into_iter().flatten().collect();
     let standards = [&stated[..], &[("its siblings have", &siblings)]].concat();
-    let (namesakes, is_any_reached) =
-        (ports::Namesakes::of(nodes), nodes.iter().any(|node| node.silence.is_none()));
+    let (namesakes, is_cut_off) = (ports::Namesakes::of(nodes), is_cut_off(nodes));
     for node in nodes {
         rulings.host = Some(node.facts.host.clone());
-        rulings.add(codes::NODE, None, reach(node, is_any_reached));
+        rulings.add(codes::NODE, None, reach(node, is_cut_off));
         if node.silence.is_some() {
             continue;
         } else if let Some(ending) = &node.unsurveyed {
@@ -93,10 +92,22 @@ pub(crate) fn judge(evidence: Evidence, request: &Request) -> Report {
     conclude(rulings, evidence, request)
 }
 
-fn reach(node: &NodeEvidence, is_any_reached: bool) -> Ending {
+/// Whether no other machine answers. That is more likely the fault of a key, a port or our own network.
+fn is_cut_off(nodes: &[NodeEvidence]) -> bool {
+    let others = || nodes.iter().filter(|node| !node.is_here);
+    // A lone node that is lost under load may well have crashed.
+    let counts_losses = others().count() > 1;
+    others().all(|node| node.silence.is_some() || counts_losses && node.loss.is_some())
+}
+
+fn reach(node: &NodeEvidence, is_cut_off: bool) -> Ending {
     match (&node.silence, &node.loss) {
-        // That is more likely the fault of a key or a port.
-        (Some(cause), _) if !is_any_reached => Ending::Missed(format!("no node answers: {cause}")),
+        (Some(cause), _) if node.is_untried => {
+            Ending::Missed(format!("this machine could not try it: {cause}"))
+        }
+        (Some(cause), _) | (_, Some(cause)) if is_cut_off => {
+            Ending::Missed(format!("no other machine answers: {cause}"))
+        }
         (Some(cause), _) => Ending::Failed(format!("it does not answer: {cause}")),
         (None, loss) => {
             unless(loss.iter().map(|cause| format!("it was lost during the run: {cause}")), "it answered")

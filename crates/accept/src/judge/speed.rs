@@ -7,7 +7,7 @@ use gpurig_host::ByteSize;
 use super::{Rulings, floors, unless};
 use crate::evidence::{Ending, Evidence, NodeEvidence, Speed, Trial};
 use crate::report::figure_in_words;
-use crate::{Figure, Gpu, Health, Request, codes};
+use crate::{Baseline, Figure, Gpu, Health, Request, codes};
 
 /// Of what the hardware can do at best. Sound parts give three quarters or more.
 const LEAST_SHARE: f64 = 0.5;
@@ -39,7 +39,12 @@ pub(super) fn judge(evidence: &Evidence, request: &Request, rulings: &mut Ruling
     let (mut has_used_baseline, mut measured) = (false, BTreeSet::new());
     for Entry { speed, node, part, gpu, setting } in &entries {
         let key = (speed.name.clone(), setting.clone());
-        let earlier = request.baseline.as_ref().and_then(|baseline| baseline.figures.get(&key));
+        // A GPU is faster before it comes to its limits of power and heat.
+        let is_fair = |baseline: &&Baseline| {
+            speed.name != codes::GEMM_16 || request.is_quick && request.burn.is_none() || !baseline.is_quick
+        };
+        let earlier =
+            request.baseline.as_ref().filter(is_fair).and_then(|baseline| baseline.figures.get(&key));
         let ordered = request.expectation.as_ref().and_then(|own| own.least.get(&speed.name));
         let within = |figure: &f64, whose| {
             let words = format!("{}% under {whose} {}", request.tolerance_percent, figure_in_words(*figure));
@@ -49,7 +54,8 @@ pub(super) fn judge(evidence: &Evidence, request: &Request, rulings: &mut Ruling
             references.get(&(&speed.name, setting)).map(|figure| within(figure, "its siblings'")),
             earlier.map(|figure| within(figure, "the baseline's")),
             speed.limit.as_ref().map(|(limit, what)| (limit * LEAST_SHARE, format!("half of {what}"))),
-            floors::floor(speed, gpu).map(|floor| (floor, "the published floor of its model".into())),
+            floors::floor(speed, gpu, node.is_some_and(|node| node.is_tuned))
+                .map(|floor| (floor, "the published floor of its model".into())),
             ordered.map(|least| (*least, "what the order says".into())),
         ];
         let is_shared = || {
@@ -58,6 +64,9 @@ pub(super) fn judge(evidence: &Evidence, request: &Request, rulings: &mut Ruling
             own.flat_map(|gpu| &gpu.after).any(Health::is_in_use)
         };
         let ending = match standards.into_iter().flatten().max_by(|one, other| one.0.total_cmp(&other.0)) {
+            None if speed.value == 0.0 && floors::is_on_a_board(gpu) => {
+                Ending::Failed("it has no direct way, though both are on one board".into())
+            }
             None if speed.value == 0.0 => Ending::Needless("it has no direct way".into()),
             None => Ending::Needless("there is nothing to compare it with".into()),
             Some((least, _)) if speed.value < least && is_shared() => {
@@ -121,6 +130,8 @@ fn entries<'a>(
 /// The median of the figures near the best, which holds even where most are slow. One figure alone has no sibling.
 fn reference(mut values: Vec<f64>, tolerance: f64) -> Option<f64> {
     values.sort_by(|one, other| other.total_cmp(one));
+    // Among very many, a few stray upwards.
+    let values = &values[values.len() / 50..];
     let near = values.iter().take_while(|value| **value >= values[0] * (1.0 - tolerance)).count();
     (values.len() > 1 && values[0] > 0.0).then(|| values[near / 2])
 }
@@ -133,6 +144,7 @@ mod tests {
     fn the_reference_is_that_of_the_good_ones_however_few() {
         assert_eq!(reference(vec![50.0, 100.0, 50.0, 50.0], 0.1), Some(100.0));
         assert_eq!(reference(vec![96.0, 104.0, 100.0, 60.0], 0.1), Some(100.0));
+        assert_eq!(reference([vec![130.0], vec![100.0; 63]].concat(), 0.1), Some(100.0));
         assert_eq!([reference(vec![100.0], 0.1), reference(vec![0.0, 0.0], 0.1)], [None, None]);
     }
 }

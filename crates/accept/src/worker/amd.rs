@@ -60,7 +60,7 @@ pub(super) fn health(sys: &Path, address: &str) -> Health {
         used_bytes: number(&card.join("mem_info_vram_used")).map(|bytes| bytes as u64),
         ecc: count("umc", "ce:").zip(count("umc", "ue:")).map(ecc),
         remapping: pages,
-        nvlinks: Vec::new(),
+        ..Health::default()
     }
 }
 

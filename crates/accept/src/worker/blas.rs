@@ -44,26 +44,25 @@ pub(super) struct Blas {
 }
 
 impl Blas {
-    /// The error says why there is none that works with this driver.
-    pub(super) fn open(gpu: &Gpu, gpus: &Gpus, context: &Context) -> Result<Self, String> {
-        let (kind, names) = match gpus.backend {
-            Backend::Hip => (Loadable::HIPBLAS, ["hipblasCreate", "hipblasSetAtomicsMode", "hipblasGemmEx"]),
-            _ => (Loadable::CUBLAS, ["cublasCreate_v2", "cublasSetAtomicsMode", "cublasGemmEx"]),
-        };
-        let found = gpu.activate().and_then(|()| kind.find(gpus.runtime_folder().as_deref(), context));
-        let path = found.map_err(|error| error.to_string())?.ok_or(format!("there is no {}", kind.name))?;
+    /// `None` if there is none for this driver. The error says why the one that there is does not work.
+    pub(super) fn open(gpu: &Gpu, gpus: &Gpus, context: &Context) -> Result<Option<Self>, String> {
         let major =
             gpu.info.runtime_version.as_deref().and_then(|version| version.split('.').next()?.parse().ok());
+        let cublas = if major < Some(13) { Loadable::CUBLAS_BEFORE_13 } else { Loadable::CUBLAS };
+        let (kind, names) = match gpus.backend {
+            Backend::Hip => (Loadable::HIPBLAS, ["hipblasCreate", "hipblasSetAtomicsMode", "hipblasGemmEx"]),
+            _ => (cublas, ["cublasCreate_v2", "cublasSetAtomicsMode", "cublasGemmEx"]),
+        };
+        let found = gpu.activate().and_then(|()| kind.find(gpus.runtime_folder().as_deref(), context));
+        let Some(path) = found.map_err(|error| error.to_string())? else { return Ok(None) };
         let dialect = match gpus.backend {
             Backend::Hip if major < Some(7u32) => OLD_HIPBLAS,
             Backend::Hip => HIPBLAS,
             _ => CUBLAS,
         };
         match start(&path, names).map_err(|cause| format!("{} does not load: {cause}", path.display()))? {
-            (0, handle, gemm) => Ok(Self { name: kind.name, dialect, handle, gemm }),
-            (status, ..) => {
-                Err(format!("{} does not start with this driver (status {status})", path.display()))
-            }
+            (0, handle, gemm) => Ok(Some(Self { name: kind.name, dialect, handle, gemm })),
+            (status, ..) => Err(format!("{} does not start (status {status})", path.display())),
         }
     }
 

@@ -37,8 +37,9 @@ pub(super) fn sustain(
     context: &Context,
 ) -> Result<Ending> {
     let blas = match Blas::open(&gpu, gpus, context) {
-        Ok(blas) => blas,
-        Err(why) => return Ok(Ending::Needless(why)),
+        Ok(Some(blas)) => blas,
+        Ok(None) => return Ok(Ending::Needless("there is no cuBLAS or hipBLAS for this driver".into())),
+        Err(why) => return Ok(Ending::Missed(why)),
     };
     let (count, free) = (3 + BATCH as u64, gpu.info.free_mem_bytes_at_start.0);
     let sides = std::iter::successors(Some(LARGEST_SIDE), |side| Some(side / 2));

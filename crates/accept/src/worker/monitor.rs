@@ -7,7 +7,7 @@ use std::time::Duration;
 use nvml_wrapper::Nvml;
 
 use super::{amd, nvidia};
-use crate::{Gpu, Health, Load};
+use crate::{Gpu, Health, Load, codes};
 
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(50);
 
@@ -31,10 +31,6 @@ impl Monitor {
         }
     }
 
-    pub(super) fn works(&self) -> bool {
-        !matches!(self, Self::Nvidia(None))
-    }
-
     pub(super) fn driver(&self) -> Option<String> {
         match self {
             Self::Nvidia(nvml) => nvml.as_ref()?.sys_driver_version().ok(),
@@ -44,11 +40,14 @@ impl Monitor {
 
     /// What never changes.
     pub(super) fn describe(&self, address: &str) -> Gpu {
-        self.ask(Some(address), nvidia::describe, amd::describe)
+        self.ask(Some(address), nvidia::describe, amd::describe).unwrap_or_default()
     }
 
     pub(super) fn health(&self, address: Option<&str>) -> Health {
-        self.ask(address, nvidia::health, amd::health)
+        self.ask(address, nvidia::health, amd::health).unwrap_or_else(|why| {
+            let checks = [codes::ECC, codes::REMAPPED_ROWS, codes::PCIE, codes::NVLINK];
+            Health { unreadable: checks.map(|name| (name.into(), why.clone())).into(), ..Health::default() }
+        })
     }
 
     /// It adds what it sees to `load`.
@@ -56,17 +55,20 @@ impl Monitor {
         Watcher { monitor: self, address, load }
     }
 
-    fn ask<T: Default>(
+    fn ask<T>(
         &self,
         address: Option<&str>,
         nvidia: fn(&nvml_wrapper::Device) -> T,
         amd: fn(&Path, &str) -> T,
-    ) -> T {
-        let asked = address.and_then(|address| match self {
-            Self::Nvidia(nvml) => Some(nvidia(&nvml.as_ref()?.device_by_pci_bus_id(address).ok()?)),
-            Self::Amd => Some(amd("/sys".as_ref(), address)),
-        });
-        asked.unwrap_or_default()
+    ) -> Result<T, String> {
+        let address = address.ok_or("its PCI address is unknown")?;
+        match self {
+            Self::Nvidia(nvml) => {
+                let gpu = nvml.as_ref().ok_or("NVML does not load")?.device_by_pci_bus_id(address);
+                Ok(nvidia(&gpu.map_err(|cause| format!("NVML cannot find it: {cause}"))?))
+            }
+            Self::Amd => Ok(amd("/sys".as_ref(), address)),
+        }
     }
 }
 
@@ -85,7 +87,8 @@ impl Watcher<'_> {
                 let mut goes_on = true;
                 while goes_on {
                     goes_on = ended.recv_timeout(BETWEEN_SAMPLES) == Err(RecvTimeoutError::Timeout);
-                    let sample = self.monitor.ask(self.address, nvidia::sample, amd::sample);
+                    let sample =
+                        self.monitor.ask(self.address, nvidia::sample, amd::sample).unwrap_or_default();
                     self.load
                         .add(Load { megahertz: sample.megahertz.filter(|_| keeps_cores_busy), ..sample });
                 }

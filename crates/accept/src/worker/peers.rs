@@ -44,6 +44,8 @@ pub(super) fn copy_between(devices: &[u32], beat: &dyn Fn(), context: &Context) 
     let direct = speeds.iter().filter(|speed| speed.value > 0.0).count();
     spoiled.truncate(MOST_NAMED);
     Ok(match spoiled.is_empty() {
+        // Nothing was copied, so only the figures are judged.
+        true if direct == 0 => Ending::Proved(String::new(), speeds),
         true => Ending::Proved(
             format!("{direct} of {} ways are direct, and spoiled no data", speeds.len()),
             speeds,

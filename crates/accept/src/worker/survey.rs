@@ -12,17 +12,19 @@ use super::monitor::{Monitor, read};
 use super::xid;
 use crate::{Gpu, Health, Result, Xid};
 
+/// With it, Docker and Kubernetes hide cards that the bus still shows.
+const OF_A_CONTAINER: &str = "NVIDIA_VISIBLE_DEVICES";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Survey {
     pub(crate) is_nvidia: bool,
-    pub(crate) has_monitor: bool,
     pub(crate) serial: Option<String>,
     pub(crate) kernel: String,
     pub(crate) driver: Option<String>,
     pub(crate) gpus: Vec<Gpu>,
     pub(crate) xids: Option<Vec<Xid>>,
     pub(crate) unseen: Vec<String>,
-    pub(crate) hidden_by: Option<String>,
+    pub(crate) hidden_by: Option<(String, usize)>,
     pub(crate) closeness: BTreeMap<String, Vec<usize>>,
 }
 
@@ -45,17 +47,22 @@ pub(super) fn take(context: &Context) -> Result<Survey> {
     let mut unseen = found.on_the_bus();
     unseen
         .retain(|address| gpus.iter().all(|gpu| gpu.pci_address.as_deref().map(card) != Some(card(address))));
-    let filters = [vars::CUDA_VISIBLE_DEVICES, vars::HIP_VISIBLE_DEVICES, vars::ROCR_VISIBLE_DEVICES];
-    let filters = &filters[..if is_nvidia { 1 } else { 3 }];
+    let filters: &[_] = match is_nvidia {
+        true => &[vars::CUDA_VISIBLE_DEVICES, OF_A_CONTAINER],
+        false => &[vars::HIP_VISIBLE_DEVICES, vars::CUDA_VISIBLE_DEVICES, vars::ROCR_VISIBLE_DEVICES],
+    };
+    let filter = |name: &&str| {
+        let list = context.env.get(name).filter(|list| list != "all")?;
+        Some((format!("{name}={list}"), list.split_terminator(',').count()))
+    };
     Ok(Survey {
         is_nvidia,
-        has_monitor: monitor.works(),
         serial: read("/sys/class/dmi/id/product_serial".as_ref()),
         kernel: rustix::system::uname().release().to_string_lossy().into(),
         driver: monitor.driver(),
         xids: xid::recent(),
         unseen,
-        hidden_by: filters.iter().find_map(|name| Some(format!("{name}={}", context.env.get(name)?))),
+        hidden_by: filters.iter().find_map(filter),
         closeness: closeness(&gpus),
         gpus,
     })

@@ -71,12 +71,18 @@ pub(super) trait Runtime {
     fn disturbances(&mut self, cancel: &CancelToken) -> Result<Vec<Disturbance>>;
 }
 
+/// CUDA's number for a GPU in exclusive mode that another process has.
+const TAKEN: u32 = 46;
+
 /// The failure of a call. CUDA and HIP both number a lack of memory 2.
 pub(super) fn call_failed(action: &str, code: u32, description: &str) -> Error {
     let message = format!("cannot {action}: {description} (error {code})");
     if code == 2 {
         return Error::new(ErrorKind::Memory, message)
             .with_fix("lower --max-mib, or free some memory on the GPU");
+    }
+    if code == TAKEN {
+        return Error::new(ErrorKind::Memory, message).with_fix("wait until the GPU is free");
     }
     Error::toolchain(message, "check the GPU and its driver, and who else is using it")
 }

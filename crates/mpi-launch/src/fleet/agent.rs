@@ -15,7 +15,8 @@ use crate::{CancelToken, Environment, Result};
 
 const BEAT: Duration = Duration::from_secs(1);
 /// Parts of the lines of `NCCL_DEBUG=INFO` that tell which network it took, and why.
-const TELLING: [&str; 4] = ["Using network", "NET/OFI Selected", "NCCL_IB_DISABLE set", "NCCL_NET set"];
+const TELLING: [&str; 5] =
+    ["Using network", "NET/IB : Using", "NET/OFI Selected", "NCCL_IB_DISABLE set", "NCCL_NET set"];
 
 enum Happening {
     Order(Order),

@@ -21,6 +21,7 @@ use crate::{Error, ErrorKind, Result};
 const START_DEADLINE: Duration = Duration::from_secs(180);
 /// An agent speaks every second.
 const LONGEST_SILENCE: Duration = Duration::from_secs(20);
+const TIME_TO_CATCH_UP: Duration = Duration::from_secs(3);
 const TIME_TO_END: Duration = Duration::from_secs(5);
 
 /// The program that the agents are.
@@ -58,6 +59,13 @@ pub(super) struct Link {
     shared: Arc<Shared>,
     jobs: AtomicU64,
     child: Mutex<Child>,
+    watched: Mutex<Watched>,
+}
+
+/// The time through which we have asked for a loss without a break.
+struct Watched {
+    since: Instant,
+    last: Instant,
 }
 
 pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -95,7 +103,12 @@ impl Link {
                 return Err(Error::new(ErrorKind::Program, cause));
             }
         }
-        Ok(Self { shared, jobs: AtomicU64::new(0), child: Mutex::new(child) })
+        Ok(Self {
+            shared,
+            jobs: AtomicU64::new(0),
+            child: Mutex::new(child),
+            watched: Mutex::new(Watched { since: began, last: began }),
+        })
     }
 
     /// The number for a new job, whose news go to `listener`.
@@ -113,7 +126,15 @@ impl Link {
     }
 
     pub(super) fn loss(&self) -> Option<String> {
-        if locked(&self.shared.heard).elapsed() > LONGEST_SILENCE {
+        let mut watched = locked(&self.watched);
+        // After a pause of ours, such as Ctrl-Z, its words may still wait in the pipe.
+        if watched.last.elapsed() > TIME_TO_CATCH_UP {
+            watched.since = Instant::now();
+        }
+        watched.last = Instant::now();
+        if locked(&self.shared.heard).elapsed() > LONGEST_SILENCE
+            && watched.since.elapsed() > TIME_TO_CATCH_UP
+        {
             self.shared.loss.get_or_init(|| format!("it gave no answer for {} s", LONGEST_SILENCE.as_secs()));
         }
         self.shared.loss.get().cloned()

@@ -23,12 +23,13 @@ pub use crate::diagnose::{Printed, Score, Search, Standing, diagnose_with, plan_
 use crate::fabric::Network;
 use crate::hosts::{Named, is_this_host};
 use crate::judge::admits;
+pub use crate::log::causes::blames_the_setup;
 use crate::profile::{FORWARDED, check_interface, check_variable};
 pub use crate::remote::in_parallel;
 use crate::remote::{Remote, last_words};
 use crate::setup::matching;
 use crate::survey::HostFacts;
-use crate::{Hosts, Port, Request, Result};
+use crate::{ErrorKind, Hosts, Port, Request, Result};
 
 /// The first argument that makes the worker an agent.
 pub const AGENT: &str = "node-agent";
@@ -89,6 +90,8 @@ pub struct Node {
     pub name: String,
     /// The count that was given with it.
     pub slots: Option<u32>,
+    /// Whether this machine could not even try to reach it, as for lack of files or processes.
+    pub is_untried: bool,
     look: HostFacts,
     /// What its jobs get from us.
     variables: BTreeMap<String, String>,
@@ -137,12 +140,13 @@ impl<'a> Fleet<'a> {
         let mut nodes = remote.each(hosts, |Named { name, slots, .. }| {
             let reached = HostFacts::at(name, &[], remote)
                 .and_then(|look| Ok((look, Link::open(name, &worker, remote)?)));
+            let is_untried = reached.as_ref().is_err_and(|cause| cause.kind() != ErrorKind::Program);
             let (look, link) = match reached {
                 Ok((look, link)) => (look, Ok(link)),
                 Err(cause) => (HostFacts::default(), Err(last_words(&cause, name))),
             };
             let variables = if remote.is_by_ssh(name) { forwarded.clone() } else { BTreeMap::new() };
-            Node { name: name.clone(), slots: *slots, look, variables, link }
+            Node { name: name.clone(), slots: *slots, is_untried, look, variables, link }
         });
         context.cancel.check()?;
         choose_interfaces(&mut nodes, cluster.tcp_iface.as_ref());
@@ -177,6 +181,11 @@ impl Drop for Fleet<'_> {
 }
 
 impl Node {
+    /// Whether it is this machine.
+    pub fn is_here(&self) -> bool {
+        is_this_host(&self.name)
+    }
+
     /// Why it never answered.
     pub fn silence(&self) -> Option<&str> {
         self.link.as_ref().err().map(String::as_str)

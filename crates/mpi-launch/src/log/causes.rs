@@ -10,6 +10,8 @@ pub(crate) enum Sort {
     Hardware,
     /// It has RDMA that NCCL cannot use.
     Rdma,
+    /// Its software, or what else runs there, is at fault.
+    Setup,
     Other,
     /// It follows from a failure elsewhere.
     Echo,
@@ -47,7 +49,7 @@ pub(crate) static CAUSES: [Cause; 14] = [
         "start nvidia-fabricmanager there",
     ),
     cause(
-        Sort::Other,
+        Sort::Setup,
         "shared memory segment|/dev/shm|posix_fallocate",
         "/dev/shm is full or too small",
         "make room there; give a container --shm-size=1g or --ipc=host",
@@ -77,25 +79,25 @@ pub(crate) static CAUSES: [Cause; 14] = [
         "look at the ports on both ends; for RoCE, at NCCL_IB_GID_INDEX",
     ),
     cause(
-        Sort::Other,
+        Sort::Setup,
         "Duplicate GPU detected",
         "two ranks were given the same GPU",
         "run no more ranks on a host than it has GPUs, and let each rank see them all",
     ),
     cause(
-        Sort::Other,
+        Sort::Setup,
         "driver version is insufficient",
         "the driver is older than the test's CUDA needs",
         "update the driver, or build the test with an older CUDA",
     ),
     cause(
-        Sort::Other,
+        Sort::Setup,
         "out of memory",
         "a GPU has too little free memory",
         "end what else runs there, or lower the test's -e",
     ),
     cause(
-        Sort::Other,
+        Sort::Setup,
         "no socket interface found|Failed to initialize any NET plugin|network .* not found",
         "NCCL's settings leave it no network",
         "check NCCL_SOCKET_IFNAME, NCCL_NET and NCCL_IB_HCA",
@@ -113,6 +115,11 @@ pub(crate) static CAUSES: [Cause; 14] = [
         "look for the first failure in the output",
     ),
 ];
+
+/// Whether a line of NCCL's log is a warning whose cause is the set-up of its host, and not its hardware.
+pub fn blames_the_setup(line: &str) -> bool {
+    line.contains("NCCL WARN") && find(line).is_some_and(|place| CAUSES[place].sort == Sort::Setup)
+}
 
 /// Its place in [`CAUSES`].
 pub(super) fn find(text: &str) -> Option<usize> {
