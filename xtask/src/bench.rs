@@ -16,19 +16,52 @@ const SDISTS: [(&str, &str, &str); 3] = [
     ("--xformers", "xformers", "0.0.34"),
 ];
 
+const PACKAGES: [(&str, &str); 7] = [
+    ("torch-spline-conv", "1.2.2"),
+    ("deepspeed", "0.20.4"),
+    ("mamba-ssm", "2.3.2.post1"),
+    ("gsplat", "1.5.3"),
+    ("torch-cluster", "1.6.3"),
+    ("torch-sparse", "0.6.18"),
+    ("natten", "0.21.7"),
+];
+
 pub(crate) fn run(args: &[OsString]) -> Result {
+    run_script(
+        "benches/build_speed/compare.py",
+        &SDISTS.map(|(flag, name, version)| (format!("{flag}="), name, version)),
+        args,
+    )
+}
+
+/// Builds those of [`PACKAGES`] that `args` names, or else all.
+pub(crate) fn packages(args: &[OsString]) -> Result {
+    let (named, flags): (Vec<_>, Vec<_>) =
+        args.iter().cloned().partition(|arg| PACKAGES.iter().any(|(name, _)| arg == name));
+    let chosen = PACKAGES.into_iter().filter(|(name, _)| named.is_empty() || named.contains(&name.into()));
+    let sdists: Vec<_> = chosen.map(|(name, version)| (format!("--sdist={name}="), name, version)).collect();
+    run_script("benches/packages/build.py", &sdists, &flags)
+}
+
+/// Each sdist has the start of the argument that gives its file to the script, its name and its version.
+fn run_script(script: &str, sdists: &[(String, &str, &str)], args: &[OsString]) -> Result {
     tools::run(&mut cargo(&["build", "--release", "--locked", "--bin", "ext-builder"]))?;
-    let mut command = tools::with_context(&Environment::current()?, prepare)?;
+    let mut command =
+        tools::with_context(&Environment::current()?, |context| prepare(script, sdists, context))?;
     tools::run(command.args(args))
 }
 
 /// The tools go into the user's cache, where a build would put them too.
-fn prepare(context: &Context) -> Result<Command> {
+fn prepare(script: &str, sdists: &[(String, &str, &str)], context: &Context) -> Result<Command> {
     let python = gpurig_python::torch_environment(TORCH, context)?;
     let cuda = Torch::find(&python)?.and_then(|torch| torch.cuda).ok_or("this torch is not for CUDA")?;
     let toolkit = gpurig_python::install_toolkit(&python, cuda, context)?;
     // What upstream's own build needs.
-    let packages = gpurig_python::package_folder(&python, &["ninja", "packaging", "psutil"], context)?;
+    let packages = gpurig_python::package_folder(
+        &python,
+        &["ninja", "packaging", "psutil", "pip", "wheel", "cmake"],
+        context,
+    )?;
 
     let mut command = Command::new(&python.executable);
     command
@@ -38,16 +71,16 @@ fn prepare(context: &Context) -> Result<Command> {
             context.env.clone().prepend("PATH", packages.join("bin")).get("PATH").unwrap_or_default(),
         )
         .env("PYTHONPATH", &packages)
-        .args(["benches/build_speed/compare.py", "--ext-builder"])
+        .args([script, "--ext-builder"])
         .arg(
             root()
                 .join(context.env.get("CARGO_TARGET_DIR").unwrap_or("target".into()))
                 .join("release/ext-builder"),
         );
-    for (flag, name, version) in SDISTS {
+    for (start, name, version) in sdists {
         let sdist = gpurig_python::Sdist::find(name, &format!("=={version}"), Some(&python), context)?;
         let sdist = sdist.fetch(context)?;
-        command.arg(flag).arg(sdist);
+        command.arg(format!("{start}{}", sdist.display()));
     }
     Ok(command)
 }

@@ -26,6 +26,7 @@ Tasks:
   dist                        Make an archive of the programs that runs on glibc 2.28 and newer
   fuzz SECONDS [WORD]         Fuzz each parser, or those with WORD in their name, for that long
   lint                        Run the lints of `ci`, and check that generated files are fresh
+  packages [NAME...]          Build popular packages from their sdists, with --beside-pip also by pip (takes hours)
   test AREA [WORD...]         Run the tests of one program, slow ones too, or those with WORD in their name;
                               the area `shared` is what all programs use
   wheel                       Make the wheels of gpurig, for glibc 2.28 and newer, and of gpurig-hook";
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
     let outcome = match args.first().and_then(|task| task.to_str()) {
         Some("build-flash-attn") => return gpurig::ext_builder::flash_attn_main(args),
 
+        Some("packages") => bench::packages(&args[1..]),
         Some("bench") => bench::run(&args[1..]),
         Some("ci") if args.len() == 1 => ci::run(),
         Some("codegen") if args.len() == 1 => codegen::ptx(Mode::Write)

@@ -33,7 +33,11 @@ fn each_published_table_is_current() {
         ("A launch", mpi_launch::codes::OF_A_LAUNCH),
         ("An acceptance", gpurig_accept::codes::OF_AN_ACCEPTANCE),
     ];
-    expect_tables("troubleshooting.md", codes.map(rows));
+    let cause = |([code, cause, fix], is_cured): ([&str; 3], bool)| {
+        format!("| `{code}` | {cause} | {fix} | {} |\n", if is_cured { "yes" } else { "" })
+    };
+    let causes = ("A failed build or import", ext_builder::known_causes().map(cause).collect());
+    expect_tables("troubleshooting.md", codes.map(rows).into_iter().chain([causes]));
     expect_tables("variables.md", vars::TABLES.iter().copied().map(rows));
     let folders = CacheFolder::TABLE.iter().map(|(name, holds)| format!("| `{name}` | {holds} |\n"));
     expect_tables("ext-builder.md", [("Its folders", folders.collect())]);

@@ -57,6 +57,7 @@ fn each_document_keeps_its_published_schema() {
         schema::<toolchain_probe::WheelReport>("toolchain-probe-check-wheel", "toolchain-probe check-wheel"),
         schema::<ext_builder::Report>("ext-builder", "ext-builder build and flash-attn"),
         schema::<Builds>("ext-builder-torches", "ext-builder build and flash-attn, with --torch repeated"),
+        schema::<ext_builder::LogReport>("ext-builder-explain", "ext-builder explain"),
         schema::<ext_builder::hipify::Report>("ext-builder-hipify", "ext-builder hipify"),
         schema::<ext_builder::cache::Info>("ext-builder-cache-info", "ext-builder cache info"),
         schema::<ext_builder::cache::Pruned>("ext-builder-cache-prune", "ext-builder cache prune"),

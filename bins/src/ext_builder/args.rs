@@ -30,6 +30,9 @@ pub(super) struct SourceArgs {
     /// A file of the package's quirks, in place of the built-in one
     #[arg(long, value_name = "FILE")]
     recipe: Vec<PathBuf>,
+    /// A setting for the project's build backend, as in pip, such as -C--build-option=--cuda_ext
+    #[arg(short = 'C', long, alias = "config-setting", value_name = "KEY=VALUE", allow_hyphen_values = true)]
+    config_settings: Vec<String>,
     /// Build without GPU code
     #[arg(long)]
     cpu_only: bool,
@@ -190,6 +193,8 @@ impl SourceArgs {
             request.options.jobs = NonZeroUsize::new(count).or(Some(gpurig_host::limits::cores(env)));
         }
         request.recipe = only("--recipe", &self.recipe)?.cloned();
+        let added = self.config_settings.iter().try_for_each(|setting| request.config_settings.add(setting));
+        added.map_err(|error| error.about("--config-settings"))?;
         request.cpu_only = self.cpu_only;
         request.frameworks =
             value("--framework", Some(words("--framework", &self.framework)?.join(",")))?.unwrap_or_default();

@@ -5,6 +5,7 @@ mod cache;
 mod hipify;
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use args::{FlashAttnArgs, SourceArgs};
@@ -37,6 +38,12 @@ enum Command {
     FlashAttn(FlashAttnArgs),
     Hipify(hipify::HipifyArgs),
     Cache(cache::CacheArgs),
+    /// Name the cause in the log of a failed pip install or import
+    #[command(after_help = "Example:\n  pip install mmcv 2>&1 | ext-builder explain -")]
+    Explain {
+        /// What pip, uv, setup.py or Python printed, or - for standard input
+        log: PathBuf,
+    },
 }
 
 #[cfg(feature = "front-door")]
@@ -61,7 +68,14 @@ pub fn main(words: Vec<OsString>) -> ExitCode {
         Command::FlashAttn(args) => build_flash_attn((args, json)),
         Command::Hipify(args) => run(json, |env, cancel| args.run(json, env, cancel)),
         Command::Cache(args) => run(json, |env, cancel| args.run(json, env, cancel)),
+        Command::Explain { log } => shell::conclude(json, explain(&log, json)),
     })
+}
+
+fn explain(log: &Path, json: bool) -> Result<ExitCode> {
+    let report = ext_builder::explain(if log == "-" { Path::new("/dev/stdin") } else { log })?;
+    shell::present(json, &report, &report);
+    Ok(if report.cause.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Runs `ext-builder flash-attn` under another name, which is the first of `args`.

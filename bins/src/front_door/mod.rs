@@ -53,9 +53,10 @@ enum Door {
     Whole(&'static str, Tool),
 }
 
-const DOORS: [Door; 10] = [
+const DOORS: [Door; 11] = [
     Door::Part("flash-attn", Tool::ExtBuilder),
     Door::Part("build", Tool::ExtBuilder),
+    Door::Part("explain", Tool::ExtBuilder),
     Door::Part("cache", Tool::ExtBuilder),
     Door::Part("hipify", Tool::ExtBuilder),
     Door::Whole("probe", Tool::ToolchainProbe),

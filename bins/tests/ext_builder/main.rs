@@ -3,6 +3,7 @@
 //! The ignored tests share the torch and nvcc of the flash-attn tests; `cargo xtask ci` runs them.
 //! `sample/` is a Python project that has no recipe, and compiles in seconds since it includes nothing of torch.
 
+mod causes;
 mod compilers;
 mod copies;
 mod delivery;

@@ -98,6 +98,22 @@ fn a_wheel_is_said_to_load_only_if_all_of_it_was_checked() {
 }
 
 #[test]
+#[ignore = "needs torch: run `cargo xtask ci`"]
+fn a_wheel_for_another_cuda_is_told_so_and_a_missing_temporary_folder_is_no_damage() {
+    let scratch = Scratch::new();
+    scratch.write("ext.c", MODULE);
+    scratch.shell(
+        "echo 'void needed(void) {}' | cc -shared -x c - -Wl,-soname,libcudart.so.10 -o old.so
+         cc -shared -fPIC ext.c old.so -o ext.so",
+    );
+    let wheel = scratch.wheel(&["ext.so"]);
+    let said = finding(&check_wheel(&wheel, &NEW.python, &[]), "missing-library");
+    assert!(said.contains("it is for CUDA 10, and torch 2.11.0") && said.contains("for CUDA 13.0"), "{said}");
+    let checked = run(probe(&["check-wheel"]).arg(&wheel).env("TMPDIR", scratch.path("gone")));
+    assert!(checked.stderr.contains("set TMPDIR") && !checked.stderr.contains("damaged"), "{checked:?}");
+}
+
+#[test]
 fn the_verdict_follows_the_loaders_own_search() {
     let scratch = Scratch::new();
     scratch.write("ext.c", MODULE);

@@ -120,6 +120,19 @@ fn under_both_torches_a_library_is_called_shadowed_exactly_when_torch_loads_the_
 }
 
 #[test]
+fn rocm_from_amds_wheels_is_found_as_torch_finds_it() {
+    let scratch = Scratch::new();
+    let root = scratch.shell(
+        r#"python3 -m venv --without-pip venv; root=$(echo "$PWD"/venv/lib/python3*/site-packages)/_rocm_sdk_devel
+        mkdir -p "$root/bin" "$root/include/hip" "$root/lib" "$root/share/hip"; cd "$root"
+        touch __init__.py lib/libamdhip64.so; cp /bin/true bin/hipcc
+        printf 'HIP_VERSION_MAJOR=7\nHIP_VERSION_MINOR=14\n' > share/hip/version; pwd"#,
+    );
+    let report = run(probe(&["--json", "--python"]).arg(scratch.path("venv"))).json();
+    assert_eq!([&report["rocm"]["chosen"]["root"], &report["rocm"]["chosen"]["hip"]], [root.trim(), "7.14"]);
+}
+
+#[test]
 #[ignore = "needs Debian's HIP: run `cargo xtask ci`"]
 fn hip_5_from_debian_is_found_without_a_variable() {
     let report = run(&mut probe(&["--json"])).succeeded().json();

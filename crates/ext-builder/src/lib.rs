@@ -47,12 +47,15 @@ pub mod slurm {
     pub use crate::compile::serve;
 }
 
+pub use base::config_settings::ConfigSettings;
 pub use base::event::{Event, Progress};
 pub use base::options::Options;
 pub use base::report::{Explanation, Plan, Rewrite, UnitCounts, Verification};
 pub use frontend::{Request, has_recipe, manifest, project_name};
 pub use gpurig_host::{ByteSize, CancelToken, Environment, Error, ErrorKind, Result, SCHEMA_VERSION};
-pub use pipeline::{BuildInputs, Report, build, is_current};
+#[doc(hidden)]
+pub use pipeline::known_causes;
+pub use pipeline::{BuildInputs, LogReport, Report, build, explain, is_current};
 pub use toolchain_probe::{
     Arch, ArchList, CudaToolkit, Framework, HostCompiler, Platform, RocmToolkit, Version,
 };

@@ -127,6 +127,13 @@ impl Error {
         self
     }
 
+    /// Adds `text` to the cause, on a line of its own.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn followed_by(self, text: impl AsRef<str>) -> Self {
+        self.map_message(|message| format!("{message}\n{}", redact(text.as_ref())))
+    }
+
     pub(crate) fn map_message(self, change: impl FnOnce(&str) -> String) -> Self {
         Self { message: change(&self.message), ..self }
     }

@@ -79,7 +79,8 @@ impl Facts {
                 let cmake = tool::cmake(python, context);
                 (tool::pybind11(python, cmake.chosen.as_ref(), context), cmake)
             });
-            let rocm = RocmToolkit::search(torch.and_then(|torch| torch.hip), Path::new("/"), context);
+            let rocm =
+                RocmToolkit::search(torch.and_then(|torch| torch.hip), python, Path::new("/"), context);
             let others = CudaToolkit::candidates(
                 python,
                 named_cuda.as_ref().map(|named| named.path.as_path()),

@@ -11,6 +11,7 @@ import os  # noqa: E402
 import sysconfig  # noqa: E402
 
 MODULES = ["cmake", "einops", "jax", "jaxlib", "nvidia", "packaging", "pip", "pybind11", "setuptools", "torch", "wheel"]
+MODULES += ["_rocm_sdk_core", "_rocm_sdk_devel"]
 
 
 def locations(name: str) -> "list[str]":

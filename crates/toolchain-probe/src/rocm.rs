@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use gpurig_host::{fs, vars};
 
 use crate::search::{self, Candidate, first_group, text_of};
-use crate::{Context, Error, ErrorKind, Result, Search, Version};
+use crate::{Context, Error, ErrorKind, Python, Result, Search, Version};
 
+/// The first has the headers of all libraries, and the second those of HIP alone.
+const WHEELS: [&str; 2] = ["_rocm_sdk_devel", "_rocm_sdk_core"];
 const DTK_VERSION_FILES: [&str; 3] = [".info/rocm_version", ".dtk_version", ".info/version-dev"];
 const HIP_VERSION_FILES: [&str; 5] = [
     "share/hip/version",
@@ -66,6 +68,7 @@ impl RocmToolkit {
     /// outside tests. The error is for a variable that names none.
     pub(crate) fn search(
         torch_hip: Option<Version>,
+        python: Option<&Python>,
         system: &Path,
         context: &Context,
     ) -> (Search<Self>, Option<Error>) {
@@ -76,8 +79,11 @@ impl RocmToolkit {
         let top = |root: PathBuf| {
             if root.ends_with("hip") { root.with_file_name("") } else { root }.components().collect()
         };
-        let mut roots: Vec<_> =
-            search::roots_on_path("hipcc", context.env).map(|root| (top(root), "PATH")).collect();
+        // As for torch, AMD's wheels come first. The hipcc that they put on PATH is a script, far from their headers.
+        let wheels =
+            WHEELS.iter().filter_map(|name| python?.package(name)).map(|root| (root.clone(), "AMD's wheels"));
+        let on_path = search::roots_on_path("hipcc", context.env).map(|root| (top(root), "PATH"));
+        let mut roots: Vec<_> = wheels.chain(on_path).collect();
         let mut installed = fs::list(&system.join("opt"));
         installed.retain(|root| ["rocm", "dtk"].iter().any(|start| fs::name(root).starts_with(start)));
         // The unversioned link, and then the newest.
@@ -128,8 +134,12 @@ mod tests {
         }
         fs::create_dir(&system.path().join("opt/rocm-4.0")).unwrap();
         let (env, cancel) = (Environment::empty("/"), CancelToken::default());
-        let (found, _) =
-            RocmToolkit::search(Some(Version::new(6, 2)), system.path(), &Context::new(&env, &cancel, &drop));
+        let (found, _) = RocmToolkit::search(
+            Some(Version::new(6, 2)),
+            None,
+            system.path(),
+            &Context::new(&env, &cancel, &drop),
+        );
         assert_eq!(found.chosen.unwrap().version.unwrap(), "6.10.0");
         let reasons: Vec<_> =
             found.losers.iter().map(|loser| loser.reason.rsplit('/').next().unwrap()).collect();

@@ -265,6 +265,7 @@ impl Extension<'_> {
                     keys.framework.as_deref().map(str::parse).transpose()?.unwrap_or_default();
                 (request.with, request.without, request.debug) =
                     (keys.with.clone(), keys.without.clone(), keys.debug);
+                request.config_settings = keys.config_settings.clone();
                 request.cpu_only = keys.cpu_only || spec.device() == Some(Device::Cpu);
                 BuildRequest::Other(request.into())
             }

@@ -158,6 +158,8 @@ impl FlashAttn {
 pub(crate) struct Extension {
     pub(crate) source: Address,
     pub(crate) recipe: Option<String>,
+    #[serde(default)]
+    pub(crate) config_settings: ext_builder::ConfigSettings,
     pub(crate) framework: Option<String>,
     #[serde(default)]
     pub(crate) with: Vec<String>,

@@ -3,9 +3,11 @@
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
+use std::sync::LazyLock;
 
 use gpurig_host::address::redact;
 use gpurig_host::text;
+use regex::Regex;
 
 const SIGKILL: i32 = 9;
 const CONTEXT_LINES: usize = 2;
@@ -22,8 +24,50 @@ const OUT_OF_MEMORY: [&str; 8] = [
     "memory allocation failure",
     "instance of 'std::bad_alloc'",
 ];
-const ERROR_MARKS: [&str; 6] =
-    ["error:", "error #", "error :", "error   :", "fatal   :", "undefined reference to"];
+const LONGEST_MESSAGE: usize = 10;
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the patterns are tested")
+}
+
+/// What Docker and CI services put before each line, pip's arrow, and colours.
+static DRESSING: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?m)^(#\d+ \d+\.\d+|\d{4}-\d\d-\d\dT[\d:.]+Z) |╰─> |\x1b\[[\d;]*[mK]"));
+/// The last words of pip, uv and gpurig after a run that went well.
+static SUCCESS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(Successfully (installed|built) |Installed \d+ package|Verified: )"));
+/// An error of a compiler, an assembler, a linker or CMake, at the start of a line.
+static OF_A_TOOL: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?x)^(
+            [^\s|][^|:]*(:\d+(:\d+)?|\(\d+\)|\(\.text\S*\)):\x20((fatal|catastrophic|Fatal|internal\x20compiler)\x20)?[eE]rror\b
+          | (\S*(cc1plus|cc1|gcc|g\+\+|c\+\+|cc|clang\S*|hipcc|lld)(-[\d.]+)?|<command-line>):\x20((fatal|internal\x20compiler)\x20)?error:
+          | (nvcc|ptxas|nvlink|fatbinary|cicc)\x20.*\b(fatal|error)\x20+:
+          | (Catastrophic|Internal|Error:\x20Internal\x20Compiler)\x20[eE]rror
+          | \S*\bld(\.\w+)?:\x20(cannot|error|final\x20link|.*multiple\x20definition|.*can\x20not\x20be\x20used)
+          | [^\s|][^|]*\bundefined\x20reference\x20to\x20
+          | CMake\x20Error | ninja:\x20error | Killed$
+        )",
+    )
+});
+static EXCEPTION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(\w+\.)*\w*(Error|Exception)(: |$)|^error: "));
+/// These only say that something else has failed.
+static ECHO: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"CalledProcessError|Error compiling objects|Error building extension|(Compile|Link|DistutilsExec)Error|^error: ([a-z-]+$|[Cc]ommand |Failed to |The build backend|Call to )",
+    )
+});
+/// A file and a line, as gcc, clang and nvcc write them.
+static PLACE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(?:In file included from|from)? ?([^\s:(|][^:(|]*)[:(](\d+)[:,)]|at line (\d+) of (.+)$")
+});
+/// The headers of the system, a toolkit or an installed package.
+static FOREIGN: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(site|dist)-packages/|^/usr/(include|lib)|^/opt/(rocm|dtk)|/cuda[^/]*/(.*/)?include/|/include/(c\+\+|python3|cccl|crt)",
+    )
+});
 
 /// Secrets go first, since an address that has been cut short is no longer known for one.
 pub(crate) fn read_log(path: &Path) -> String {
@@ -42,50 +86,91 @@ pub(crate) fn ran_out_of_memory(status: ExitStatus, log: &str) -> bool {
         || log.to_lowercase().lines().any(|line| !about_source(line) && says_so(line))
 }
 
-/// The first error with the source line that it quotes, however many warnings come before it. Failing that, the end.
-pub(crate) fn first_error(log: &str) -> String {
-    let mut lines = log.lines().filter(|line| !line.starts_with("$ ")).map(shorten);
-    let is_error = |line: &String| {
-        !line.starts_with(' ')
-            && !line.contains(": warning")
-            && ERROR_MARKS.iter().any(|mark| line.to_lowercase().contains(mark))
+/// The error that stopped a program, or failing that the end of its log.
+pub(crate) fn error_or_end(log: &str) -> String {
+    let lines = || Vec::from_iter(log.lines().filter(|line| !line.starts_with("$ ")).map(shorten)).join("\n");
+    real_error(log).unwrap_or_else(|| text::tail(&lines(), LONGEST_MESSAGE))
+}
+
+/// The error that stopped a build or an import, however many warnings come before it and echoes after it.
+/// It begins at the user's own line where that is known. There is none in a log that ends in success.
+pub(crate) fn real_error(log: &str) -> Option<String> {
+    let log = DRESSING.replace_all(log, "");
+    let mut lines: Vec<_> = log.lines().map(str::trim_end).filter(|line| !line.starts_with("$ ")).collect();
+    let holds = |line: &&str, pattern: &Regex| pattern.is_match(line.trim_start());
+    // pip names the wheels that it did build before those that it could not.
+    let has_failures = lines.iter().any(|line| line.trim_start().starts_with("Failed to build "));
+    let is_success =
+        |line: &&str| holds(line, &SUCCESS) && !(has_failures && line.contains("Successfully built"));
+    lines.drain(..lines.iter().rposition(is_success).map_or(0, |place| place + 1));
+
+    let of_tools: Vec<_> = (0..lines.len()).filter(|&place| holds(&lines[place], &OF_A_TOOL)).collect();
+    let exception = lines.iter().rposition(|line| holds(line, &EXCEPTION) && !holds(line, &ECHO));
+    // An error that came before a build's own exception was that of a test which was allowed to fail.
+    let is_last_word = |&place: &usize| {
+        of_tools.last().is_none_or(|last| *last < place) && !follows_a_compile(&lines[..place])
     };
-    let all = lines.clone();
-    match lines.find(is_error) {
-        Some(error) => [error]
-            .into_iter()
-            .chain(lines.take(CONTEXT_LINES).take_while(|line| line.starts_with(' ')))
-            .collect::<Vec<_>>()
-            .join("\n"),
-        None => text::tail(&all.collect::<Vec<_>>().join("\n"), 10),
-    }
+    let failed = lines.iter().position(|line| line.trim_start().starts_with("FAILED: ")).unwrap_or(0);
+    let first = of_tools.iter().find(|place| **place >= failed).or(of_tools.first());
+    let (place, is_compile) = match (exception.filter(is_last_word), first) {
+        (None, Some(&place)) => (place, !lines[place].contains("CMake Error")),
+        _ => (exception?, false),
+    };
+    let indent = |line: &str| line.len() - line.trim_start_matches(' ').len();
+    let depth = indent(lines[place]);
+    let belongs = |line: &&&str| match is_compile {
+        true => indent(line) > depth,
+        false => {
+            line.is_empty()
+                || indent(line) >= depth && !holds(line, &ECHO) && !is_an_ending(line.trim_start())
+        }
+    };
+    let rest = lines[place + 1..].iter().take_while(belongs).filter(|line| !line.is_empty());
+    let shown = [&lines[place]].into_iter().chain(rest.take(if is_compile {
+        CONTEXT_LINES
+    } else {
+        LONGEST_MESSAGE
+    }));
+    let own = is_compile.then(|| own_line(&lines, place, &of_tools)).flatten();
+    Some(Vec::from_iter(own.into_iter().chain(shown.map(|line| shorten(&line[depth..])))).join("\n"))
 }
 
-/// The exception that ended a Python program. Failing that, the end of the log.
-pub(crate) fn python_error(log: &str) -> String {
-    let after_traceback = log.rsplit_once("Traceback (most recent call last):").map(|(_, rest)| rest);
-    match after_traceback {
-        Some(rest) => rest
-            .lines()
-            .skip_while(|line| line.is_empty() || line.starts_with(' '))
-            .take(10)
-            .map(shorten)
-            .collect::<Vec<_>>()
-            .join("\n"),
-        None => first_error(log),
-    }
+/// Whether a tool's failure is what the exception after these lines passes on.
+fn follows_a_compile(before: &[&str]) -> bool {
+    let has = |start: &str| before.iter().any(|line| line.trim_start().starts_with(start));
+    has("FAILED: ") || has("CMake Error")
 }
 
-/// What stopped a build system: CMake's own message, the first error of a linker that it ran, or its exception.
-pub(crate) fn backend_error(log: &str) -> String {
-    let from_cmake =
-        log.find("CMake Error").map(|start| log[start..].lines().filter(|line| !line.trim().is_empty()));
-    let of_linker = |line: &&str| line.contains("ld: ") && !line.contains("warning");
-    match (from_cmake, log.lines().find(of_linker)) {
-        (Some(lines), _) => lines.take(8).map(shorten).collect::<Vec<_>>().join("\n"),
-        (None, Some(line)) => shorten(line),
-        (None, None) => python_error(log),
-    }
+fn is_an_ending(line: &str) -> bool {
+    ["[end of output]", "Traceback (", "hint: ", "note: This error", "-- Configuring", "Call Stack"]
+        .iter()
+        .any(|start| line.starts_with(start))
+}
+
+/// For an error in a header that is not the user's, the line of theirs that led to it.
+fn own_line(lines: &[&str], error: usize, errors: &[usize]) -> Option<String> {
+    let place = |line: &str| {
+        let found = PLACE.captures(line.trim_start())?;
+        let (file, number) =
+            (found.get(1).or(found.get(4))?.as_str(), found.get(2).or(found.get(3))?.as_str());
+        Some((format!("{file}:{number}"), FOREIGN.is_match(file) && !file.contains("/source-copy/")))
+    };
+    place(lines[error]).filter(|(_, is_foreign)| *is_foreign)?;
+    let is_another = |at: &usize| {
+        errors.contains(at) || lines[*at].contains(": warning") || lines[*at].contains("FAILED: ")
+    };
+    // The notes of a macro follow the error. A template's uses and the includes come before it.
+    let after = (error + 1..lines.len()).take_while(|at| !is_another(at));
+    let before = (0..error).rev().take_while(|at| !is_another(at));
+    let marks = ["in expansion of macro", "at line ", "required from", "requested here", "from "];
+    let tells = |at: &usize| marks.iter().any(|mark| lines[*at].contains(mark));
+    let (own, _) = after
+        .take_while(|at| !lines[*at].contains("In file included"))
+        .chain(before)
+        .filter(tells)
+        .filter_map(|at| place(lines[at]))
+        .find(|(_, is_foreign)| !is_foreign)?;
+    Some(format!("{own}: this line leads to an error in a header"))
 }
 
 /// Template names run to thousands of characters.
@@ -105,12 +190,12 @@ mod tests {
         let log = format!(
             "$ nvcc -Werror: a.cu\n{warnings}a.cu(7): error: identifier \"x\" is undefined\n    x;\n    ^\n\na.cu(9): error: later\n"
         );
-        assert_eq!(first_error(&log), "a.cu(7): error: identifier \"x\" is undefined\n    x;\n    ^");
+        assert_eq!(error_or_end(&log), "a.cu(7): error: identifier \"x\" is undefined\n    x;\n    ^");
         assert_eq!(
-            first_error("$ nvcc\nnvcc fatal   : Unknown option '--x'\n"),
+            error_or_end("$ nvcc\nnvcc fatal   : Unknown option '--x'\n"),
             "nvcc fatal   : Unknown option '--x'"
         );
-        assert_eq!(first_error("$ cc\nSegmentation fault\n"), "Segmentation fault");
+        assert_eq!(error_or_end("$ cc\nSegmentation fault\n"), "Segmentation fault");
     }
 
     #[test]
@@ -129,7 +214,41 @@ mod tests {
     fn a_traceback_gives_its_exception() {
         let log =
             "noise\nTraceback (most recent call last):\n  File \"x\"\n    import y\nImportError: no y\n";
-        assert_eq!(python_error(log), "ImportError: no y");
+        assert_eq!(error_or_end(log), "ImportError: no y");
+    }
+
+    #[test]
+    fn an_exception_beats_a_test_that_was_allowed_to_fail_and_an_echo_does_not() {
+        let probe = "/usr/bin/ld: cannot find -laio\nTraceback (most recent call last):\n  File \"x\"\n";
+        assert_eq!(error_or_end(&format!("{probe}AssertionError: no op")), "AssertionError: no op");
+        assert_eq!(
+            error_or_end(&format!("{probe}RuntimeError: Error compiling objects")),
+            "/usr/bin/ld: cannot find -laio"
+        );
+        let guessed = "#7 1.5 urllib.error.HTTPError: 404\n#7 1.6 k.cu(1): \x1b[31merror\x1b[0m: no\nerror: command 'nvcc' failed";
+        assert_eq!(error_or_end(guessed), "k.cu(1): error: no");
+    }
+
+    #[test]
+    fn an_error_in_a_header_begins_at_the_users_own_line() {
+        let header = "/env/site-packages/torch/a.h";
+        let logs = [
+            format!(
+                "In file included from m.cpp:1:\n{header}:9:1: error: no\nm.cpp:3:4: note: in expansion of macro 'A'"
+            ),
+            format!(
+                "{header}: In instantiation of 'f':\nm.cpp:3:4:   required from here\n{header}:9:1: error: no"
+            ),
+            format!(
+                "In file included from {header}:2,\n                 from m.cpp:3:\n{header}:9:1: error: no"
+            ),
+            format!(
+                "{header}(9): error: no\n   f();\n   ^\n     detected during instantiation of \"f\" at line 3 of m.cpp"
+            ),
+        ];
+        logs.iter().for_each(|log| {
+            assert!(error_or_end(log).starts_with("m.cpp:3: this line"), "{}", error_or_end(log))
+        });
     }
 
     #[test]
@@ -139,11 +258,7 @@ mod tests {
                 "a.cu(3): warning: x\na.cu(4): error: y\n  code\n",
                 "Traceback (most recent call last):\n  File \"a\"\nValueError: b\n",
             ],
-            |log| {
-                [first_error(log), python_error(log), backend_error(log)]
-                    .iter()
-                    .any(|cause| !cause.is_empty())
-            },
+            |log| real_error(log).is_some(),
         );
     }
 }

@@ -14,6 +14,8 @@ pub(crate) enum Failure {
     UnitTooLarge,
     #[error("the package's build could not import a module")]
     MissingModule,
+    #[error("the source lacks {}", .0.display())]
+    MissingSource(std::path::PathBuf),
 }
 
 impl Failure {

@@ -1,5 +1,7 @@
 //! The types and small helpers that every stage of a build shares.
 
+pub(crate) mod causes;
+pub(crate) mod config_settings;
 pub(crate) mod context;
 pub(crate) mod diagnose;
 pub(crate) mod event;

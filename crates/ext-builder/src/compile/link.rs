@@ -30,7 +30,7 @@ impl Link {
         let log = build.work.build.join("link.log");
         for command in self.device_link.iter().chain([&linker.args(&self.args)]) {
             if !command.spawn(&log)?.wait(DEADLINE, build.context.cancel)?.status.success() {
-                let cause = diagnose::backend_error(&diagnose::read_log(&log));
+                let cause = diagnose::error_or_end(&diagnose::read_log(&log));
                 let error = Error::new(ErrorKind::Compile, format!("{} failed to link\n{cause}", self.name));
                 return Err(error.with_log(&log).with_fix("check its `libraries` and `library-dirs`"));
             }

@@ -9,6 +9,7 @@ use gpurig_host::{ByteSize, Error, Result};
 use toolchain_probe::CompilerFamily;
 
 use crate::base::context::BuildContext;
+use crate::base::failure::Failure;
 use crate::base::report::{Explanation, Rewrite, UnitCounts};
 use crate::base::unit::{Compiler, Need, Pace, Unit, UnitId};
 use crate::cache::{Cache, Reads, Roots, SharedCache, Watch};
@@ -246,7 +247,8 @@ impl<'a> CompileSession<'a> {
             return Err(Error::input(
                 format!("the build needs {}, which its source lacks", file.display()),
                 fix,
-            ));
+            )
+            .with_source(Failure::MissingSource(file.into())));
         }
         let name = report.then(|| unit.name());
         self.retarget(unit.compiler, &mut unit.flags, name);

@@ -16,7 +16,9 @@ use toolchain_probe::Dialect;
 use crate::base::folders::Folders;
 use crate::base::options::Options;
 use crate::base::package::Package;
+use crate::base::workdir::WorkDir;
 use crate::compile::{CompileSession, Link};
+use crate::intercept::intent::Intent;
 use crate::source::{Source, Tree};
 use crate::toolchain::{Requirements, Survey, Target};
 use crate::wheel::{Content, Label};
@@ -82,6 +84,11 @@ pub(crate) trait Frontend {
 
     /// Brings the project's units to `session`.
     fn compile(&self, package: &Package, tree: &Tree, session: &mut CompileSession) -> Result<Product>;
+
+    /// What its build in `work` has shown of why it compiled no kernels.
+    fn intent(&self, _work: &WorkDir, _env: &Environment) -> Intent {
+        Intent::default()
+    }
 }
 
 /// What is left to do for a wheel when the units are compiled.

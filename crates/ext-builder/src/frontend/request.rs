@@ -8,6 +8,7 @@ use toolchain_probe::{Arch, Dialect, Platform};
 
 use super::manifest::{self, Frameworks, Manifest};
 use super::python::Recipe;
+use crate::base::config_settings::ConfigSettings;
 use crate::base::options::Options;
 use crate::cache::KeyHasher;
 use crate::toolchain::{Target, settings};
@@ -24,6 +25,8 @@ pub struct Request {
     pub options: Options,
     /// A recipe file for a Python project, in place of the built-in one.
     pub recipe: Option<PathBuf>,
+    /// For a Python project's backend. Each key beats that of the recipe.
+    pub config_settings: ConfigSettings,
     /// Takes the place of the source's `extension.toml`.
     pub manifest: Option<Manifest>,
     /// Which of a manifest's bindings to build.
@@ -57,6 +60,7 @@ impl Request {
             revision: None,
             options: Options::default(),
             recipe: None,
+            config_settings: ConfigSettings::default(),
             manifest: None,
             frameworks: Frameworks::default(),
             debug: false,
@@ -95,6 +99,7 @@ impl Request {
             revision: _,
             options,
             recipe: _,
+            config_settings,
             manifest,
             frameworks,
             debug,
@@ -102,9 +107,23 @@ impl Request {
             without,
             cpu_only,
         } = self;
-        let asked =
-            (options.ptx_once, self.read_recipe(env)?, manifest, frameworks, debug, with, without, cpu_only);
+        let asked = (
+            options.ptx_once,
+            self.read_recipe(env)?,
+            config_settings,
+            manifest,
+            frameworks,
+            debug,
+            with,
+            without,
+            cpu_only,
+        );
         Ok(KeyHasher::default().field(serde_json::json!(asked).to_string()).finish())
+    }
+
+    /// Whether it speaks to the project's own build, which then runs as it is.
+    pub(super) fn is_for_own_build(&self) -> bool {
+        self.recipe.is_some() || !self.config_settings.is_empty()
     }
 
     pub(super) fn read_recipe(&self, env: &Environment) -> Result<Option<Recipe>> {

@@ -12,6 +12,7 @@ import shutil
 import sys
 import sysconfig
 import tempfile
+import types
 import urllib.error
 import urllib.parse
 from email.message import Message
@@ -47,14 +48,44 @@ def refuse_wheel_downloads(event: str, arguments: "tuple[Any, ...]") -> None:
         raise urllib.error.HTTPError(arguments[0], 404, "gpurig builds from source", Message(), None)
 
 
+def describe(capability: "list[int] | None", gfx: "str | None") -> "dict[str, object]":
+    """What each function of `torch.cuda` that needs a driver answers. Only the target is true; the sizes are usual."""
+    target = gfx or "sm_{}{}".format(*capability or "")
+    # HIP makes a capability of the target's digits, so gfx942 is 9.4.
+    digits = target.split(":")[0][3:]
+    major, minor = capability or (int(digits[:-2] or 0), int(digits[-2], 16))
+    properties = types.SimpleNamespace(
+        name=f"A GPU of {target}",
+        major=major,
+        minor=minor,
+        gcnArchName=target,
+        total_memory=80 << 30,
+        multi_processor_count=108,
+        max_threads_per_multi_processor=2048,
+        warp_size=64 if target.startswith("gfx9") else 32,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+    )
+    return {
+        **dict.fromkeys(["init", "set_device", "synchronize", "empty_cache"]),
+        "current_device": 0,
+        "get_device_capability": (major, minor),
+        "get_device_name": properties.name,
+        "get_device_properties": properties,
+        "is_bf16_supported": major >= 8,
+        "is_tf32_supported": major >= 8 and not gfx,
+        "mem_get_info": (properties.total_memory,) * 2,
+    }
+
+
 class TargetGpu:
     """Makes `torch.cuda` tell the package's own code of the target GPU, and not of this machine's."""
 
     def __init__(self, job: Any) -> None:
         self.source = job["source"]
         self.answers: dict[str, object] = {"is_available": job["has_gpu"], "device_count": int(job["has_gpu"])}
-        if job["capability"]:
-            self.answers["get_device_capability"] = tuple(job["capability"])
+        if job["has_gpu"]:
+            self.answers.update(describe(job["capability"], job["gfx"]))
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == "torch.cuda" else None
@@ -67,6 +98,10 @@ class TargetGpu:
         for name, answer in self.answers.items():
             if hasattr(module, name):
                 setattr(module, name, self.pretending(getattr(module, name), answer))
+        if self.answers["is_available"] and hasattr(module, "get_arch_list"):
+            # The real one lists nothing without a GPU.
+            targets = getattr(sys.modules["torch._C"], "_cuda_getArchFlags", str)() or ""
+            module.get_arch_list = self.pretending(module.get_arch_list, targets.split())
 
     def pretending(self, real: Any, answer: object) -> Any:
         @functools.wraps(real)
@@ -168,11 +203,12 @@ class Reads:
             json.dump(record, output)
 
 
-def run_requirements(backend: Any) -> "list[str]":
+def run_requirements(backend: Any, settings: Any) -> "list[str]":
     if not hasattr(backend, "prepare_metadata_for_build_wheel"):
         return []
     folder = tempfile.mkdtemp()
-    with open(os.path.join(folder, backend.prepare_metadata_for_build_wheel(folder), "METADATA"), "rb") as metadata:
+    info = backend.prepare_metadata_for_build_wheel(folder, settings)
+    with open(os.path.join(folder, info, "METADATA"), "rb") as metadata:
         return email.message_from_binary_file(metadata).get_all("Requires-Dist", [])
 
 
@@ -188,14 +224,17 @@ def main(job: Any) -> None:
     sys.path[:1] = [os.path.abspath(folder) for folder in job["system"]["backend_path"]]
     module, _, attributes = job["system"]["backend"].partition(":")
     backend = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module.strip()))
+    settings = job["system"]["config_settings"] or None
     if job["hook"] in ("wheel", "stored wheel"):
         os.makedirs(job["out"], exist_ok=True)
-        settings = [{"--build-option": ["--compression=stored"]}] if job["hook"] == "stored wheel" else []
-        backend.build_wheel(job["out"], *settings)
+        stored = {"--build-option": ["--compression=stored"]}
+        backend.build_wheel(job["out"], stored if job["hook"] == "stored wheel" else settings)
         reads.save(job["reads"])
         return
-    is_for_run_time = job["hook"] == "metadata"
-    listed = run_requirements(backend) if is_for_run_time else getattr(backend, "get_requires_for_build_wheel", list)()
+    if job["hook"] == "metadata":
+        listed = run_requirements(backend, settings)
+    else:
+        listed = getattr(backend, "get_requires_for_build_wheel", lambda _: [])(settings)
     with open(job["out"], "w") as answer:
         json.dump(listed, answer)
 

@@ -6,6 +6,7 @@
 //! so a wrong guess only costs time.
 
 mod command_line;
+pub(crate) mod intent;
 mod ninja_file;
 pub(crate) mod pep517;
 mod reads;

@@ -6,7 +6,10 @@ use std::time::Duration;
 use gpurig_host::{Command, Environment, IoContext, Result, fs};
 use serde::Serialize;
 
+use super::intent::Intent;
 use super::{Handling, Job, Shims, drive, reads};
+use crate::base::config_settings::ConfigSettings;
+use crate::base::workdir::WorkDir;
 use crate::compile::{CompileSession, Work};
 use crate::source::Tree;
 
@@ -18,11 +21,16 @@ const DEADLINE: Duration = Duration::from_secs(3600);
 pub(crate) struct BuildSystem {
     pub(crate) backend: String,
     pub(crate) backend_path: Vec<String>,
+    pub(crate) config_settings: ConfigSettings,
 }
 
 impl Default for BuildSystem {
     fn default() -> Self {
-        Self { backend: "setuptools.build_meta:__legacy__".into(), backend_path: Vec::new() }
+        Self {
+            backend: "setuptools.build_meta:__legacy__".into(),
+            backend_path: Vec::new(),
+            config_settings: ConfigSettings::default(),
+        }
     }
 }
 
@@ -38,6 +46,11 @@ pub(crate) enum Question {
 impl BuildSystem {
     pub(crate) fn is_setuptools(&self) -> bool {
         self.backend.starts_with("setuptools.")
+    }
+
+    /// What the last build in `work` has shown. `options` are those that its `setup.py` takes from the command line.
+    pub(crate) fn intent(work: &WorkDir, options: &[String], env: &Environment) -> Intent {
+        Intent::read(&work.build.join(READS), options, env)
     }
 
     /// This runs the project's code, which may change `tree`. A backend that cannot tell gives an empty list.
@@ -106,6 +119,7 @@ impl BuildSystem {
             "reads": work.build.join(READS),
             "private": work.private_dirs(&session.build().context)?,
             "has_gpu": !toolchain.archs.is_empty(),
+            "gfx": toolchain.archs.iter().find(|arch| arch.capability().is_none()).map(|arch| arch.torch_name()),
             "capability": capability.map(|capability| [capability.major, capability.minor]),
         });
         let driver = work.build.join("backend/build_wheel.py");

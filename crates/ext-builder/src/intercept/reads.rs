@@ -27,33 +27,42 @@ const PLAIN_PROGRAMS: [&str; 13] = [
 
 /// As `build_wheel.py` writes it.
 #[derive(Deserialize)]
-struct Record {
-    own: BTreeSet<String>,
+pub(super) struct Record {
+    pub(super) own: BTreeSet<String>,
     of_tools: BTreeSet<String>,
     lists_variables: bool,
     /// By their full paths, with an empty one for a shell.
     programs: Vec<PathBuf>,
     sought: Vec<PathBuf>,
     listed: Vec<PathBuf>,
-    modules: Vec<PathBuf>,
+    pub(super) modules: Vec<PathBuf>,
+}
+
+impl Record {
+    pub(super) fn read(file: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(file).ok()?).ok()
+    }
+
+    /// Those in the folder `shims` count as plain too.
+    pub(super) fn ran_only_plain_programs(&self, shims: Option<&Path>) -> bool {
+        let is_ours = |program: &Path| shims.is_some_and(|shims| program.starts_with(shims));
+        self.programs
+            .iter()
+            .all(|program| is_ours(program) || PLAIN_PROGRAMS.contains(&fs::name(program).as_str()))
+    }
 }
 
 /// Tells `session` of the record in `file`, from a build that ran in `env`. Our shims lie in the folder `shims`.
 pub(super) fn note(file: &Path, shims: &Path, env: &Environment, session: &mut CompileSession) {
-    let record = std::fs::read(file).ok().and_then(|json| serde_json::from_slice::<Record>(&json).ok());
-    let Some(Record { mut own, of_tools, lists_variables, programs, sought, listed, modules }) = record
-    else {
-        return session.reads().is_open_ended = true;
-    };
-    let is_plain = |program: &PathBuf| {
-        program.starts_with(shims) || PLAIN_PROGRAMS.contains(&fs::name(program).as_str())
-    };
+    let Some(record) = Record::read(file) else { return session.reads().is_open_ended = true };
+    let are_programs_plain = record.ran_only_plain_programs(Some(shims));
+    let Record { mut own, of_tools, lists_variables, sought, listed, modules, .. } = record;
     // The user's value of one that we replace has no effect. To a search path we only add.
     own.retain(|name| name.ends_with("PATH") || env.get(name) == session.build().context.env.get(name));
     let site = &session.toolchain().target.python.site.clone();
     let tops = modules.iter().filter_map(|file| file.strip_prefix(site).ok()?.iter().next());
     let reads = session.reads();
-    reads.is_open_ended |= lists_variables || !programs.iter().all(is_plain);
+    reads.is_open_ended |= lists_variables || !are_programs_plain;
     reads.imports.extend(tops.map(|top| top.to_string_lossy().trim_end_matches(".py").to_lowercase()));
     reads.sought.extend(sought);
     reads.listed.extend(listed);

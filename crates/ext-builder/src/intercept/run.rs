@@ -84,7 +84,7 @@ impl<'a> Run<'a> {
         }
         let (name, output) = (self.job.name, diagnose::read_log(log));
         self.outcome = Err(self.tolerated.pop().unwrap_or_else(|| {
-            let cause = diagnose::backend_error(&output);
+            let cause = diagnose::error_or_end(&output);
             let error = match diagnose::ran_out_of_memory(status, &output) {
                 true => Error::new(ErrorKind::Memory, format!("{name} ran out of memory")),
                 false => Error::new(ErrorKind::Program, format!("{name} failed ({status})\n{cause}")),

@@ -4,7 +4,10 @@
 //! source -> front end -> toolchain -> units -> compile -> wheel -> verify -> deliver
 //! ```
 
+mod advice;
+mod cure;
 mod deliver;
+mod explain;
 mod first_use;
 mod inputs;
 mod logs;
@@ -22,6 +25,7 @@ mod wheelhouse;
 
 use std::time::Instant;
 
+pub use explain::{LogReport, explain, known_causes};
 pub use first_use::provide_kernel;
 use gpurig_host::{CancelToken, Context, Environment, Result};
 pub use inputs::BuildInputs;
@@ -60,8 +64,20 @@ fn build_among(
     settings::refuse_targets_in_flags(context)?;
     let sharing = Sharing::read(options, context.env)?;
     let source = &source_of(request, context)?;
-    Driver { source, options, sharing, request_key, began: Instant::now(), context: *context, on_event }
+    let (sharing, request_key, began) = (sharing.as_ref(), &request_key, Instant::now());
+    cure::with_cures(options, context, |context, more_requirements| {
+        Driver {
+            source,
+            options,
+            sharing,
+            request_key,
+            more_requirements,
+            began,
+            context: *context,
+            on_event,
+        }
         .detect(detectors, Candidate { request, source, context })
+    })
 }
 
 /// Builds and verifies a wheel, first installing in the cache whichever tools the machine lacks.
@@ -78,10 +94,22 @@ pub fn build_flash_attn(
         let mut unwatched = *context;
         unwatched.env = env;
         let sharing = Sharing::read(&request.options, env)?;
-        let order = Order::read(request, &unwatched)?;
-        let (source, options, request_key) = (&order.source.clone(), &request.options, order.key()?);
-        Driver { source, options, sharing, request_key, began: Instant::now(), context: *context, on_event }
+        let (options, sharing, began) = (&request.options, sharing.as_ref(), Instant::now());
+        cure::with_cures(options, context, |context, more_requirements| {
+            let order = Order::read(request, &unwatched)?;
+            let (source, request_key) = (&order.source.clone(), &order.key()?);
+            Driver {
+                source,
+                options,
+                sharing,
+                request_key,
+                more_requirements,
+                began,
+                context: *context,
+                on_event,
+            }
             .build(order.frontend(context)?)
+        })
     })
 }
 

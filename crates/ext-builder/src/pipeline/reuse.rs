@@ -55,7 +55,7 @@ pub(super) fn wheel_cache(pipeline: &Pipeline, survey: &Survey, package: &Packag
 
     let tools =
         (&target.python, &target.torch, cuda, rocm, &compilers.cc, &compilers.cxx, &compilers.nvcc_host);
-    key.field(&pipeline.driver.request_key).field(serde_json::to_vec(&(package, tools, &target.facts)).ok()?);
+    key.field(pipeline.driver.request_key).field(serde_json::to_vec(&(package, tools, &target.facts)).ok()?);
     // Nobody sees which of them the loader and the driver read while the wheel is verified.
     key.field(
         Variables::new(Default::default(), Extent::AllButMeans, context.env, &Roots::default()).digest(),

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use gpurig_host::{ByteSize, Error, ErrorKind, Result, SCHEMA_VERSION, fs};
 use gpurig_python::package_name;
+use toolchain_probe::codes;
 
+use super::advice::Scene;
 use super::inputs::{environment_roots, toolchain_key};
 use super::mode::Mode;
 use super::prebuilt::{Search, Wanted};
@@ -40,8 +42,7 @@ pub(super) struct Pipeline<'a> {
 impl Pipeline<'_> {
     pub(super) fn run(&self, survey: Survey) -> Result<Report> {
         let BuildContext { options, parallelism, work, context, .. } = self.build;
-        let shared =
-            self.driver.sharing.as_ref().and_then(|asked| asked.open(options, parallelism.jobs, context));
+        let shared = self.driver.sharing.and_then(|asked| asked.open(options, parallelism.jobs, context));
         let outcome = self.find_or_build(survey, shared.as_ref());
         // Also after a failure, since the objects that were finished are good.
         let shared_cache = shared.map(SharedCache::close);
@@ -84,7 +85,15 @@ impl Pipeline<'_> {
                 .notice(format!("the largest unit may need {needs}, and {memory_bound_by} leaves {memory}"));
         }
         match self.tree.filter(|_| survey.is_complete() || mode != Mode::DryRun) {
-            Some(tree) => self.make(survey, &package, tree, shared, &mut report)?,
+            Some(tree) => {
+                let target = survey.target.clone();
+                self.make(survey, &package, tree, shared, &mut report).map_err(|error| {
+                    let (plan, work_dirs, context) = (&report.plan, self.build.work.dirs(), &context);
+                    let scene =
+                        target.as_ref().map(|target| Scene { plan, target, tree, work_dirs, context });
+                    scene.iter().fold(self.with_switches(error), |error, scene| scene.advise(error))
+                })?
+            }
             None => report.units = all_uncached(&package),
         }
         Ok(report)
@@ -142,7 +151,7 @@ impl Pipeline<'_> {
         let (tools, digest) = (self.toolchain_key(&survey), self.folder_digest(package));
         let wheel_cache = reuse::wheel_cache(self, &survey, package);
         // A finished wheel would leave nothing to push.
-        let pushes = shared.is_some() && self.driver.sharing.as_ref().is_some_and(|asked| asked.pushes);
+        let pushes = shared.is_some() && self.driver.sharing.is_some_and(|asked| asked.pushes);
         if let (Some(wheel_cache), Some(tools), Some(target)) = (&wheel_cache, &tools, &survey.target)
             && !(options.relink || options.keep_files || pushes)
             && let Some((wheel, finished)) = wheel_cache.take::<Finished>()
@@ -154,7 +163,8 @@ impl Pipeline<'_> {
         let target = toolchain.target.clone();
         // Only told, since torch is about to be imported for real.
         target.facts.library_findings().iter().for_each(|finding| verify::tell(finding, &context));
-        let is_provided = toolchain.provide(&package.build_requires, downloads, &context)?;
+        let is_provided = toolchain.provide(&package.build_requires, downloads, &context)?
+            && toolchain.provide(self.driver.more_requirements, downloads, &context)?;
         if !is_provided && !options.offline {
             report.units = all_uncached(package);
             return Ok(());
@@ -186,6 +196,15 @@ impl Pipeline<'_> {
         reuse::watch_surroundings(&toolchain, &watch);
         report.add(stats);
         let Some(raw) = made else { return Ok(()) };
+        if package.has_gpu_code
+            && record.provenance.is_empty()
+            && self.frontend.intent(work, context.env).is_pure_python
+        {
+            context.notice(
+                "the source holds kernels that its build has no use for, so the wheel is pure Python",
+            );
+            verifier.expect_no_gpu_code();
+        }
 
         context.step("Verifying");
         let source = tree.release().map(|release| release.0.clone());
@@ -259,6 +278,17 @@ impl Pipeline<'_> {
         };
         let revision = |tree| self.driver.source.revision(tree, &package.version, &self.build.context);
         Report::new(plan, self.tree.and_then(revision))
+    }
+
+    fn with_switches(&self, error: Error) -> Error {
+        let switches = (error.code() == Some(codes::NO_GPU_CODE))
+            .then(|| self.frontend.intent(self.build.work, self.build.context.env).switches);
+        match switches.unwrap_or_default().join(", ") {
+            list if list.is_empty() => error,
+            list => error.with_fix(format!(
+                "turn them on with a switch that the build looks at: {list}; or give --cpu-only to do without"
+            )),
+        }
     }
 
     fn room(&self) -> Room {

@@ -22,9 +22,11 @@ use crate::toolchain::{Survey, settings};
 pub(super) struct Driver<'a> {
     pub(super) source: &'a Source,
     pub(super) options: &'a Options,
-    pub(super) sharing: Option<Sharing>,
+    pub(super) sharing: Option<&'a Sharing>,
     /// A hash of what the request asks of the wheel, besides the source and the targets.
-    pub(super) request_key: String,
+    pub(super) request_key: &'a String,
+    /// Those that may cure an earlier try.
+    pub(super) more_requirements: &'a [String],
     pub(super) began: Instant,
     pub(super) context: Context<'a>,
     pub(super) on_event: &'a OnEvent<'a>,

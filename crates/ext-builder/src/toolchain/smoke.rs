@@ -87,7 +87,7 @@ fn attempt(toolchain: &Toolchain, env: &Environment, dir: &Path, cancel: &Cancel
         let output = diagnose::read_log(&log);
         let (kind, cause) = match diagnose::ran_out_of_memory(status, &output) {
             true => (ErrorKind::Memory, "it ran out of memory".into()),
-            false => (ErrorKind::Toolchain, diagnose::first_error(&output)),
+            false => (ErrorKind::Toolchain, diagnose::error_or_end(&output)),
         };
 
         let error = Error::new(kind, format!("{tools} cannot {step} a small test file\n{cause}"));

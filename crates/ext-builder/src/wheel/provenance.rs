@@ -87,5 +87,5 @@ pub(crate) fn cpu_only_error() -> Error {
         "the source has GPU kernels, and its build compiles none of them, so the wheel would be CPU-only";
     let fix = "set the package's variable that turns its GPU code on; give --cpu-only to build without it; or, if it \
                compiles its kernels at run time, say `gpu-code = false` in a --recipe or in its extension.toml";
-    Error::new(ErrorKind::Verification, message).with_fix(fix)
+    Error::new(ErrorKind::Verification, message).with_fix(fix).with_code(toolchain_probe::codes::NO_GPU_CODE)
 }

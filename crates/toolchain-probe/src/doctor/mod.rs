@@ -116,6 +116,21 @@ fn python(facts: &Facts) -> Option<Finding> {
     (!python.has_headers()).then(|| Finding::error(codes::NO_PYTHON_HEADERS, message, fix))
 }
 
+/// How to get a torch for the ROCm that is installed, or else for the newest.
+fn rocm_torch(facts: &Facts) -> String {
+    // The newest minor version of each ROCm for which PyTorch has an index, and uv a name.
+    const INDEXES: [Version; 3] = [Version::new(5, 7), Version::new(6, 4), Version::new(7, 2)];
+    let toolkit = facts.rocm.chosen.as_ref().or(facts.rocm.working().next());
+    let installed = toolkit.and_then(|toolkit| toolkit.hip).unwrap_or(INDEXES[2]);
+    match INDEXES.iter().find(|index| index.major == installed.major) {
+        _ if toolkit.is_some_and(|toolkit| toolkit.dtk) => {
+            "install Hygon's wheel of torch for this DTK".into()
+        }
+        Some(newest) => cuda::reinstalling_from(&format!("rocm{}", installed.min(*newest)), facts),
+        None => format!("install a torch for ROCm {installed} from AMD's own index"),
+    }
+}
+
 /// Whether torch is built for the platform and the GPUs.
 fn flavour(facts: &Facts, platform: Option<Platform>) -> Option<Finding> {
     let torch = facts.torch.as_ref()?;
@@ -124,7 +139,7 @@ fn flavour(facts: &Facts, platform: Option<Platform>) -> Option<Finding> {
         Some(Platform::Rocm) if own.is_some() && facts.variables.contains_key(vars::NVTE_USE_ROCM) => {
             "unset NVTE_USE_ROCM  # or install a torch for ROCm".into()
         }
-        Some(Platform::Rocm) => cuda::reinstalling_from("rocm6.4", facts) + "  # for DTK, take Hygon's wheel",
+        Some(Platform::Rocm) => rocm_torch(facts),
         _ => cuda::reinstalling_torch(facts),
     };
     let present =

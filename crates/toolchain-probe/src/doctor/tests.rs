@@ -157,6 +157,16 @@ fn a_rocm_torch_takes_the_rocm_route_and_never_asks_for_nvcc() {
 }
 
 #[test]
+fn the_index_that_is_named_for_torch_fits_the_installed_rocm() {
+    for (installed, index) in
+        [("6.2", "rocm6.2"), ("7.1", "rocm7.1"), ("7.14", "rocm7.2"), ("8.0", "AMD's own index")]
+    {
+        let on_amd = json!({"rocm": search(&[rocm(installed)]), "nvidia_driver": null, "amd_driver": driver("6", "gfx90a")});
+        only(verdict(on_amd), &["Error torch-wrong-platform", index]);
+    }
+}
+
+#[test]
 fn torch_must_suit_the_driver_and_the_gpu() {
     only(verdict(json!({"nvidia_driver": driver("470.1", "80")})), &["Error driver-too-old", "needs 525"]);
     only(

@@ -80,7 +80,14 @@ fn json_in(output: &str) -> Value {
 }
 
 fn described(name: &Value, target: &Value) -> Gpu {
-    let arch = target.as_str().and_then(|target| target.parse().ok());
+    // Some releases write the stepping in decimal, so gfx90a is gfx9010. No real target has four digits after a 9.
+    let mended = |target: &str| match target.strip_prefix("gfx9").and_then(|rest| rest.split_at_checked(1)) {
+        Some((minor, stepping)) if let Ok(stepping @ 10..16) = stepping.parse::<u8>() => {
+            format!("gfx9{minor}{stepping:x}")
+        }
+        _ => target.into(),
+    };
+    let arch = target.as_str().and_then(|target| mended(target).parse().ok());
     Gpu { name: name.as_str().unwrap_or("GPU").into(), arch, ..Gpu::default() }
 }
 
@@ -119,6 +126,15 @@ mod tests {
 
     fn shown(gpus: Vec<Gpu>) -> Vec<String> {
         gpus.iter().map(Gpu::to_string).collect()
+    }
+
+    #[test]
+    fn a_stepping_in_decimal_is_mended() {
+        let target = |text: &str| described(&Value::Null, &text.into()).arch.unwrap().to_string();
+        assert_eq!(
+            ["gfx9010", "gfx9012", "gfx942", "gfx1010"].map(target),
+            ["gfx90a", "gfx90c", "gfx942", "gfx1010"]
+        );
     }
 
     #[test]

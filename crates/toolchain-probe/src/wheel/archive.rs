@@ -145,11 +145,11 @@ impl Archive {
                 ErrorKind::Io,
                 format!("cannot unpack {name} in {}: {cause}", self.scratch.display()),
             );
-            Box::new(error.with_fix("set TMPDIR to a folder with room for the wheel's libraries"))
+            error.with_fix("set TMPDIR to a folder with room for the wheel's libraries")
         };
         let mut unpacked = tempfile::tempfile_in(&self.scratch).map_err(no_room)?;
         io::copy(&mut contents, &mut unpacked).map_err(|cause| match cause.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => no_room(cause) as Damage,
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Damage::from(no_room(cause)),
             _ => cause.into(),
         })?;
         let elf = Elf::parse(binary::map_file(&unpacked)?)?;

@@ -104,6 +104,17 @@ fn missing(load: &Load, is_optional: bool, facts: &Facts) -> Option<Finding> {
             ),
         };
     }
+    let cuda_of = |name: &str| name.strip_prefix("libcudart.so.")?.split('.').next()?.parse::<u32>().ok();
+    if let Some(torch) = &facts.torch
+        && let Some((wheels, torchs)) = all.iter().find_map(|(name, _)| cuda_of(name)).zip(torch.cuda)
+        && wheels != torchs.major
+    {
+        let message = format!(
+            "{subject} needs libcudart.so.{wheels}: it is for CUDA {wheels}, and torch {} for CUDA {torchs}",
+            torch.version
+        );
+        return error(codes::MISSING_LIBRARY, message, REBUILD);
+    }
     if let Some((name, present)) = all.iter().find_map(|(name, present)| Some((name, present.as_ref()?))) {
         return error(
             codes::MISSING_LIBRARY,

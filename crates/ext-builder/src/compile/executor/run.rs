@@ -291,7 +291,7 @@ impl<'a> Run<'a> {
             return Ok(());
         }
         let place = self.node_of(id).map(|node| format!(" on {node}")).unwrap_or_default();
-        let cause = diagnose::first_error(&log);
+        let cause = diagnose::error_or_end(&log);
         let message = format!("{name} failed to compile{place} ({})\n{cause}", ending.status());
         let failure = Failure::Rejected { file: unit.name(), is_deliberate: cause.contains("#error") };
         let error = Error::new(ErrorKind::Compile, message.trim_end()).with_log(&unit.log());

@@ -39,10 +39,17 @@ struct Build {
 /// A recipe chooses the `setup.py` of a project that has both.
 fn detect(&Candidate { request, context, .. }: &Candidate, tree: Option<&Tree>) -> Detected {
     let has = |name: &str| tree.is_some_and(|tree| tree.root().join(name).is_file());
-    let manifest = match (&request.manifest, &request.recipe) {
-        (Some(manifest), None) => Some(manifest.clone()),
-        (None, None) => tree.filter(|_| has(FILE_NAME)).map(Manifest::of_tree).transpose()?,
-        (None, Some(_)) if has("setup.py") || !has(FILE_NAME) => None,
+    let manifest = match (&request.manifest, request.is_for_own_build()) {
+        (Some(manifest), false) => Some(manifest.clone()),
+        (None, false) => tree.filter(|_| has(FILE_NAME)).map(Manifest::of_tree).transpose()?,
+        (None, true) if has("setup.py") || !has(FILE_NAME) => None,
+        _ if request.recipe.is_none() => {
+            let fix = "leave them out, and choose with --with and --without";
+            return Err(Error::input(
+                "config settings are for a Python backend, and a manifest has none",
+                fix,
+            ));
+        }
         _ => {
             let fix = "put the recipe's keys in the manifest's [package]";
             return Err(Error::input("a recipe and a manifest each say how to build", fix));

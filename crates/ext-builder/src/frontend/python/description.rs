@@ -29,6 +29,9 @@ pub(crate) struct Description {
     pub(super) uses_torch: bool,
     pub(super) uses_gpu: bool,
     pub(super) has_kernels: bool,
+    pub(super) runs_cmake: bool,
+    /// Those that its `setup.py` looks for on its command line.
+    pub(super) options: Vec<String>,
     /// Its variables that stop it from downloading a wheel, each with the value that it compares with.
     pub(super) force_variables: Vec<(String, String)>,
 }
@@ -99,6 +102,8 @@ impl Description {
                 || build_system.requires.iter().any(|requirement| package_name(requirement) == "torch")
                 || files.iter().filter(is_own).any(includes_torch),
             uses_gpu: has_kernels || mentions_gpu,
+            runs_cmake: capture(&setup, r#"([\[(]\s*["']cmake["'])"#).is_some(),
+            options: options(&setup),
             force_variables: force_variables(&setup),
             requires: build_system.requires,
             name,
@@ -138,6 +143,19 @@ fn name_in(setup: &str) -> Option<String> {
         Some(name) => Some(name.into()),
         None => capture(setup, &format!(r#"(?m)^\s*{} *= *["']([\w.-]+)["']"#, regex::escape(&value))),
     }
+}
+
+fn options(setup: &str) -> Vec<String> {
+    let pattern = Regex::new(r#"["'](--[\w-]+)["'] +(?:not +)?in +(?:sys\.)?argv"#);
+    let found =
+        pattern.iter().flat_map(|pattern| pattern.captures_iter(setup)).map(|found| found[1].to_owned());
+    let mut options = Vec::new();
+    for option in
+        found.filter(|option| !["--help", "--version", "--user", "--inplace"].contains(&option.as_str()))
+    {
+        options.extend((!options.contains(&option)).then_some(option));
+    }
+    options
 }
 
 fn force_variables(setup: &str) -> Vec<(String, String)> {

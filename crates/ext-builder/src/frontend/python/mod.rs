@@ -14,9 +14,11 @@ use super::{Candidate, Detected, Detector, Frontend, Product};
 use crate::base::failure::Failure;
 use crate::base::options::Options;
 use crate::base::package::{Checks, Package};
+use crate::base::workdir::WorkDir;
 use crate::compile::CompileSession;
 use crate::intercept::Handling;
-use crate::intercept::pep517::Question;
+use crate::intercept::intent::Intent;
+use crate::intercept::pep517::{BuildSystem, Question};
 use crate::source::Tree;
 use crate::toolchain::{Requirements, Survey, Target};
 
@@ -34,15 +36,11 @@ struct Project {
 }
 
 fn detect(&Candidate { request, source, context }: &Candidate, tree: Option<&Tree>) -> Detected {
-    let description = tree.map_or_else(|| Ok(Description::expected(source)), Description::read)?;
+    let mut description = tree.map_or_else(|| Ok(Description::expected(source)), Description::read)?;
     request.refuse_manifest_flags(false)?;
     let recipe = request.read_recipe(context.env)?;
     let own_variables =
         recipe.as_ref().and_then(Recipe::variables_digest).map(|digest| format!("--recipe {digest}"));
-    let selection = own_variables
-        .into_iter()
-        .chain(request.cpu_only.then(|| "--cpu-only".into()))
-        .reduce(|all, flag| format!("{all} {flag}"));
     let recipe = match recipe {
         Some(recipe) if !recipe.is_for(&description.name) => {
             let message = format!(
@@ -55,6 +53,12 @@ fn detect(&Candidate { request, source, context }: &Candidate, tree: Option<&Tre
         Some(recipe) => recipe,
         None => Recipe::built_in(&description.name)?.unwrap_or_default(),
     };
+    description.system.config_settings = request.config_settings.over(&recipe.config_settings);
+    let settings =
+        description.system.config_settings.digest().map(|digest| format!("--config-settings {digest}"));
+    let flags =
+        own_variables.into_iter().chain(settings).chain(request.cpu_only.then(|| "--cpu-only".into()));
+    let selection = flags.reduce(|all, flag| format!("{all} {flag}"));
     let options = &request.options;
     let target = Target::look(options, description.uses_torch, context)?;
     let uses_gpu = description.uses_gpu || recipe.gpu_code == Some(true) || options.arch.is_some();
@@ -92,6 +96,9 @@ impl Frontend for Project {
             let mut usual = survey.target.as_ref().map(Target::missing_for_setup).unwrap_or_default();
             usual.retain(|ours| !is_named(ours));
             build_requires.extend(usual);
+        }
+        if description.runs_cmake && !build_requires.iter().any(|listed| package_name(listed) == "cmake") {
+            build_requires.push("cmake".into());
         }
         let for_cuda =
             survey.cuda_release.and_then(|release| recipe.cuda_run_requires.get(&release.major.to_string()));
@@ -138,6 +145,10 @@ impl Frontend for Project {
             _ => error,
         })
     }
+
+    fn intent(&self, work: &WorkDir, env: &Environment) -> Intent {
+        BuildSystem::intent(work, &self.description.options, env)
+    }
 }
 
 impl Project {
@@ -161,6 +172,11 @@ impl Project {
             env.unset("FORCE_CUDA").set(vars::CUDA_VISIBLE_DEVICES, "").set(vars::HIP_VISIBLE_DEVICES, "");
         } else if !session.toolchain().archs.is_empty() {
             env.set("FORCE_CUDA", "1");
+        }
+        // Our shim answers for ninja, and installs the real one where that is needed.
+        if self.description.runs_cmake && env.which("make").is_none() && env.get("CMAKE_GENERATOR").is_none()
+        {
+            env.set("CMAKE_GENERATOR", "Ninja");
         }
         self.recipe.unset.iter().for_each(|name| _ = env.unset(name));
         let variables = self.description.force_variables.iter().map(|(name, value)| (name, value));

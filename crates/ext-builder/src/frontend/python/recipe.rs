@@ -8,6 +8,7 @@ use gpurig_host::{ByteSize, Error, Result, text};
 use gpurig_python::package_name;
 use serde::{Deserialize, Serialize};
 
+use crate::base::config_settings::ConfigSettings;
 use crate::base::names;
 use crate::base::patterns::Patterns;
 
@@ -26,6 +27,7 @@ pub(crate) struct Recipe {
     _version: u32,
     pub(super) package: Option<String>,
     pub(super) set: BTreeMap<String, String>,
+    pub(super) config_settings: ConfigSettings,
     pub(super) unset: Vec<String>,
     pub(super) build_requires: Vec<String>,
     ignore_requires: Vec<String>,

@@ -61,7 +61,7 @@ impl Importer {
         result.filter(|_| exit.status.success()).map(|Answer { verification, was_gpu_busy }| Proof { cpu: exit.cpu, was_gpu_busy, ..verification.into() }).ok_or_else(
             || {
                 let log = self.dir.join("verification.log");
-                let cause = diagnose::python_error(&diagnose::read_log(&log));
+                let cause = diagnose::error_or_end(&diagnose::read_log(&log));
                 let message =
                     format!("the wheel failed verification ({}), and was not kept\n{cause}", exit.status);
                 let error = Error::new(ErrorKind::Verification, message.trim_end()).with_log(&log);

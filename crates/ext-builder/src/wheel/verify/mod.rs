@@ -26,6 +26,7 @@ pub(crate) struct Verifier<'a> {
     /// A Python that has begun to load torch.
     early: RefCell<Option<Importer>>,
     is_warm: Cell<bool>,
+    needs_gpu_code: Cell<bool>,
 }
 
 pub(crate) struct Proof {
@@ -53,7 +54,21 @@ impl<'a> Verifier<'a> {
         requirements: &'a Requirements,
         package: &'a Package,
     ) -> Self {
-        Self { build, target, requirements, package, early: None.into(), is_warm: false.into() }
+        let needs_gpu_code = package.has_gpu_code.into();
+        Self {
+            build,
+            target,
+            requirements,
+            package,
+            early: None.into(),
+            is_warm: false.into(),
+            needs_gpu_code,
+        }
+    }
+
+    /// For a build that has shown that it rightly has none.
+    pub(crate) fn expect_no_gpu_code(&self) {
+        self.needs_gpu_code.set(false);
     }
 
     /// Starts loading torch and CUDA, which takes seconds, before the wheel exists. Only the first call does anything.
@@ -108,6 +123,7 @@ impl<'a> Verifier<'a> {
     fn attempt(&self, wheel: &Path, packages: Option<&Path>, demand: Demand) -> Result<Proof> {
         let context = self.build.context;
         let mut env = self.target.python_env(&context)?;
+        env.set("TMPDIR", &self.build.work.temporary);
         let mut facts = self.target.facts.clone();
         if let Some(packages) = packages {
             env.prepend("PYTHONPATH", packages);
@@ -128,8 +144,8 @@ impl<'a> Verifier<'a> {
             );
             return Err(error.with_fix(fix).with_code(code));
         }
-        if self.package.has_gpu_code && report.targets.is_empty() {
-            return Err(provenance::cpu_only_error().with_code(codes::NO_GPU_CODE));
+        if self.needs_gpu_code.get() && report.targets.is_empty() {
+            return Err(provenance::cpu_only_error());
         }
         demand(&report)?;
         let outcome = if report.findings.iter().any(|finding| finding.code == codes::NEEDS_DRIVER) {

@@ -40,7 +40,7 @@ fn by_files(candidate: &Candidate, tree: Option<&Tree>) -> Detected {
 }
 
 fn detect(&Candidate { request, source, context }: &Candidate, name: &str, version: &str) -> Detected {
-    if name != PACKAGE || !is_supported(version) || request.recipe.is_some() || request.cpu_only {
+    if name != PACKAGE || !is_supported(version) || request.is_for_own_build() || request.cpu_only {
         return Ok(None);
     }
     Ok(Some(Box::new(FlashAttn::new(Request::of(request)?, None, source, context)?)))

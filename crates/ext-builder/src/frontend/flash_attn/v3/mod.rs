@@ -18,7 +18,7 @@ pub(crate) const DETECTOR: Detector = Detector { files: &[], by_name: |_| Ok(Non
 /// Whoever chooses the kernels with upstream's own variables gets upstream's own build.
 fn by_files(&Candidate { request, context, .. }: &Candidate, tree: Option<&Tree>) -> Detected {
     let is_ours =
-        request.recipe.is_none() && !request.cpu_only && build::upstream_switch(context.env).is_none();
+        !request.is_for_own_build() && !request.cpu_only && build::upstream_switch(context.env).is_none();
     if !tree.is_some_and(|tree| is_ours && layout::is_project(tree.root())) {
         return Ok(None);
     }
