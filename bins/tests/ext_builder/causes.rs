@@ -152,6 +152,8 @@ fn optional_kernels_are_told_their_switch_and_those_that_no_build_uses_are_let_b
     let setup = "from setuptools import setup\nsetup(name='plain', version='1.0', packages=['plain'])\n";
     scratch.write("plain/setup.py", setup);
     run(&mut scratch.build("plain", &[])).succeeded().said("the wheel is pure Python");
+    scratch.write("plain/setup.py", setup.replace("])", "], package_data={'plain': ['*.so']})"));
+    run(&mut scratch.build("plain", &[])).failed(1, "the wheel would be CPU-only");
     scratch.write("plain/setup.py", format!("import os\nos.getenv('PLAIN_BUILD_OPS')\n{setup}"));
     run(&mut scratch.build("plain", &[])).failed(1, "a switch that the build looks at: PLAIN_BUILD_OPS");
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gpurig_host::address::Address;
 use gpurig_host::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -52,10 +53,15 @@ impl ConfigSettings {
         Self(defaults.0.clone().into_iter().chain(self.0.clone()).collect())
     }
 
-    /// Stands for them in a wheel's label.
+    /// Stands for them in a wheel's label. A short password could be guessed from its hash, so logins are left out.
     pub(crate) fn digest(&self) -> Option<String> {
-        (!self.is_empty())
-            .then(|| blake3::hash(serde_json::json!(self).to_string().as_bytes()).to_hex()[..8].into())
+        let plain = |values: &Values| match values {
+            Values::One(value) => vec![Address::new(value).without_login()],
+            Values::Several(all) => all.iter().map(|value| Address::new(value).without_login()).collect(),
+        };
+        let all: Vec<_> = self.0.iter().map(|(key, values)| (key, plain(values))).collect();
+        (!all.is_empty())
+            .then(|| blake3::hash(serde_json::json!(all).to_string().as_bytes()).to_hex()[..16].into())
     }
 }
 

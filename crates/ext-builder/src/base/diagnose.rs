@@ -30,9 +30,10 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns are tested")
 }
 
-/// What Docker and CI services put before each line, pip's arrow, and colours.
-static DRESSING: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?m)^(#\d+ \d+\.\d+|\d{4}-\d\d-\d\dT[\d:.]+Z) |╰─> |\x1b\[[\d;]*[mK]"));
+/// What Docker, CI services and torchrun put before each line, pip's arrow, and colours.
+static DRESSING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?m)^(#\d+ \d+\.\d+|\d{4}-\d\d-\d\dT[\d:.]+Z|\[rank\d+\]:) |╰─> |\x1b\[[\d;]*[mK]")
+});
 /// The last words of pip, uv and gpurig after a run that went well.
 static SUCCESS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(Successfully (installed|built) |Installed \d+ package|Verified: )"));
@@ -46,16 +47,19 @@ static OF_A_TOOL: LazyLock<Regex> = LazyLock::new(|| {
           | (Catastrophic|Internal|Error:\x20Internal\x20Compiler)\x20[eE]rror
           | \S*\bld(\.\w+)?:\x20(cannot|error|final\x20link|.*multiple\x20definition|.*can\x20not\x20be\x20used)
           | [^\s|][^|]*\bundefined\x20reference\x20to\x20
-          | CMake\x20Error | ninja:\x20error | Killed$
+          | \S*sh:\x20.*(not\x20found$|\x20Killed\x20)
+          | fatal\x20error:\x20 | CMake\x20Error | ninja:\x20error | Killed$
         )",
     )
 });
 static EXCEPTION: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(\w+\.)*\w*(Error|Exception)(: |$)|^error: "));
+    LazyLock::new(|| pattern(r"^(\w+\.)*\w*(Error|Exception)(: |:?$)|^error: "));
+/// What is left to show where no tool or exception has spoken.
+static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(ERROR:|error:|×) "));
 /// These only say that something else has failed.
 static ECHO: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"CalledProcessError|Error compiling objects|Error building extension|(Compile|Link|DistutilsExec)Error|^error: ([a-z-]+$|[Cc]ommand |Failed to |The build backend|Call to )",
+        r"CalledProcessError|Error compiling objects|Error building extension|ChildFailedError|Pip failed|(Compile|Link|DistutilsExec)Error|^error: ([a-z-]+$|[Cc]ommand .*(exit|returned)|Failed to |The build backend|Call to )",
     )
 });
 /// A file and a line, as gcc, clang and nvcc write them.
@@ -89,7 +93,9 @@ pub(crate) fn ran_out_of_memory(status: ExitStatus, log: &str) -> bool {
 /// The error that stopped a program, or failing that the end of its log.
 pub(crate) fn error_or_end(log: &str) -> String {
     let lines = || Vec::from_iter(log.lines().filter(|line| !line.starts_with("$ ")).map(shorten)).join("\n");
-    real_error(log).unwrap_or_else(|| text::tail(&lines(), LONGEST_MESSAGE))
+    real_error(log)
+        .filter(|error| !error.lines().take(1).any(|line| ECHO.is_match(line)))
+        .unwrap_or_else(|| text::tail(&lines(), LONGEST_MESSAGE))
 }
 
 /// The error that stopped a build or an import, however many warnings come before it and echoes after it.
@@ -98,25 +104,31 @@ pub(crate) fn real_error(log: &str) -> Option<String> {
     let log = DRESSING.replace_all(log, "");
     let mut lines: Vec<_> = log.lines().map(str::trim_end).filter(|line| !line.starts_with("$ ")).collect();
     let holds = |line: &&str, pattern: &Regex| pattern.is_match(line.trim_start());
-    // pip names the wheels that it did build before those that it could not.
-    let has_failures = lines.iter().any(|line| line.trim_start().starts_with("Failed to build "));
-    let is_success =
-        |line: &&str| holds(line, &SUCCESS) && !(has_failures && line.contains("Successfully built"));
-    lines.drain(..lines.iter().rposition(is_success).map_or(0, |place| place + 1));
+    // pip also names the packages that it did build or install, beside those that it could not.
+    if !lines.iter().any(|line| line.trim_start().starts_with("Failed to build ")) {
+        lines.drain(..lines.iter().rposition(|line| holds(line, &SUCCESS)).map_or(0, |place| place + 1));
+    }
 
     let of_tools: Vec<_> = (0..lines.len()).filter(|&place| holds(&lines[place], &OF_A_TOOL)).collect();
-    let exception = lines.iter().rposition(|line| holds(line, &EXCEPTION) && !holds(line, &ECHO));
+    let exception = deepest_exception(&lines);
     // An error that came before a build's own exception was that of a test which was allowed to fail.
     let is_last_word = |&place: &usize| {
         of_tools.last().is_none_or(|last| *last < place) && !follows_a_compile(&lines[..place])
     };
     let failed = lines.iter().position(|line| line.trim_start().starts_with("FAILED: ")).unwrap_or(0);
     let first = of_tools.iter().find(|place| **place >= failed).or(of_tools.first());
+    // CMake quotes, further in, the compiler that it could not use.
+    let is_quoted = |outer: usize, inner: usize| {
+        lines[outer].contains("CMake Error")
+            && (outer + 1..=inner).all(|at| lines[at].is_empty() || indent(lines[at]) > indent(lines[outer]))
+    };
+    let first = first.map(|outer| {
+        of_tools.iter().find(|inner| *inner > outer && is_quoted(*outer, **inner)).unwrap_or(outer)
+    });
     let (place, is_compile) = match (exception.filter(is_last_word), first) {
         (None, Some(&place)) => (place, !lines[place].contains("CMake Error")),
-        _ => (exception?, false),
+        _ => (exception.or_else(|| lines.iter().position(|line| holds(line, &COMPLAINT)))?, false),
     };
-    let indent = |line: &str| line.len() - line.trim_start_matches(' ').len();
     let depth = indent(lines[place]);
     let belongs = |line: &&&str| match is_compile {
         true => indent(line) > depth,
@@ -135,6 +147,26 @@ pub(crate) fn real_error(log: &str) -> Option<String> {
     Some(Vec::from_iter(own.into_iter().chain(shown.map(|line| shorten(&line[depth..])))).join("\n"))
 }
 
+fn indent(line: &str) -> usize {
+    line.len() - line.trim_start_matches(' ').len()
+}
+
+/// The last exception that is no echo, or the one that it names as its direct cause.
+fn deepest_exception(lines: &[&str]) -> Option<usize> {
+    let mut found = None;
+    for (place, line) in lines.iter().map(|line| line.trim_start()).enumerate().rev() {
+        if EXCEPTION.is_match(line) && !ECHO.is_match(line) {
+            let is_its_cause =
+                |last: usize| lines[place..last].iter().any(|line| line.contains("was the direct cause"));
+            if !found.is_none_or(is_its_cause) {
+                break;
+            }
+            found = Some(place);
+        }
+    }
+    found
+}
+
 /// Whether a tool's failure is what the exception after these lines passes on.
 fn follows_a_compile(before: &[&str]) -> bool {
     let has = |start: &str| before.iter().any(|line| line.trim_start().starts_with(start));
@@ -142,9 +174,18 @@ fn follows_a_compile(before: &[&str]) -> bool {
 }
 
 fn is_an_ending(line: &str) -> bool {
-    ["[end of output]", "Traceback (", "hint: ", "note: This error", "-- Configuring", "Call Stack"]
-        .iter()
-        .any(|start| line.starts_with(start))
+    [
+        "[end of output]",
+        "The above exception",
+        "During handling",
+        "Traceback (",
+        "hint: ",
+        "note: This error",
+        "-- Configuring",
+        "Call Stack",
+    ]
+    .iter()
+    .any(|start| line.starts_with(start))
 }
 
 /// For an error in a header that is not the user's, the line of theirs that led to it.
@@ -225,8 +266,32 @@ mod tests {
             error_or_end(&format!("{probe}RuntimeError: Error compiling objects")),
             "/usr/bin/ld: cannot find -laio"
         );
-        let guessed = "#7 1.5 urllib.error.HTTPError: 404\n#7 1.6 k.cu(1): \x1b[31merror\x1b[0m: no\nerror: command 'nvcc' failed";
+        let guessed = "#7 1.5 urllib.error.HTTPError: 404\n#7 1.6 k.cu(1): \x1b[31merror\x1b[0m: no\nerror: command 'nvcc' failed with exit code 1";
         assert_eq!(error_or_end(guessed), "k.cu(1): error: no");
+    }
+
+    #[test]
+    fn what_wraps_an_error_does_not_hide_it() {
+        for (log, error) in [
+            ("  RuntimeError: \n  CUDA differs\n  [end of output]", "RuntimeError:\nCUDA differs"),
+            ("Collecting a\nERROR: No matching distribution", "ERROR: No matching distribution"),
+            ("[rank0]: KeyError: a\nelastic.ChildFailedError:", "KeyError: a"),
+            (
+                "  KeyError: a\nFailed to build a\nSuccessfully installed b\nCondaEnvException: Pip failed",
+                "KeyError: a",
+            ),
+            (
+                "KeyError: a\nThe above exception was the direct cause of the following exception:\nImportError: b",
+                "KeyError: a",
+            ),
+            (
+                "FAILED: a.o\n/bin/sh: 1: nvcc: not found\nurllib.error.HTTPError: 404",
+                "/bin/sh: 1: nvcc: not found",
+            ),
+            ("CMake Error at a:1:\n  The output was:\n\n  b.h:1:2: error: no\n", "b.h:1:2: error: no"),
+        ] {
+            assert_eq!(real_error(log).as_deref(), Some(error));
+        }
     }
 
     #[test]

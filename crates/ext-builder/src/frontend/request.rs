@@ -107,18 +107,11 @@ impl Request {
             without,
             cpu_only,
         } = self;
-        let asked = (
-            options.ptx_once,
-            self.read_recipe(env)?,
-            config_settings,
-            manifest,
-            frameworks,
-            debug,
-            with,
-            without,
-            cpu_only,
-        );
-        Ok(KeyHasher::default().field(serde_json::json!(asked).to_string()).finish())
+        let asked =
+            (options.ptx_once, self.read_recipe(env)?, manifest, frameworks, debug, with, without, cpu_only);
+        Ok(KeyHasher::default()
+            .field(serde_json::json!(asked).to_string() + &config_settings.digest().unwrap_or_default())
+            .finish())
     }
 
     /// Whether it speaks to the project's own build, which then runs as it is.

@@ -30,6 +30,8 @@ pub(crate) struct Description {
     pub(super) uses_gpu: bool,
     pub(super) has_kernels: bool,
     pub(super) runs_cmake: bool,
+    /// Whether its build files know of any compiled code.
+    pub(super) may_compile: bool,
     /// Those that its `setup.py` looks for on its command line.
     pub(super) options: Vec<String>,
     /// Its variables that stop it from downloading a wheel, each with the value that it compares with.
@@ -102,6 +104,11 @@ impl Description {
                 || build_system.requires.iter().any(|requirement| package_name(requirement) == "torch")
                 || files.iter().filter(is_own).any(includes_torch),
             uses_gpu: has_kernels || mentions_gpu,
+            may_compile: capture(
+                &(build_files.clone() + &read("Makefile")),
+                r"(?i)(ext[_-]modules|build_ext|nvcc|hipcc|cmake|meson|\.so\b)",
+            )
+            .is_some(),
             runs_cmake: capture(&setup, r#"([\[(]\s*["']cmake["'])"#).is_some(),
             options: options(&setup),
             force_variables: force_variables(&setup),

@@ -147,7 +147,11 @@ impl Frontend for Project {
     }
 
     fn intent(&self, work: &WorkDir, env: &Environment) -> Intent {
-        BuildSystem::intent(work, &self.description.options, env)
+        let (recipe, mut intent) = (&self.recipe, BuildSystem::intent(work, &self.description.options, env));
+        // It may have skipped its kernels for a reason that we cannot see, or pack what another build should have made.
+        intent.is_pure_python &=
+            recipe.gpu_code.is_none() && (recipe.may_be_pure || !self.description.may_compile);
+        intent
     }
 }
 

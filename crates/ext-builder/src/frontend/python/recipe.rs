@@ -13,11 +13,12 @@ use crate::base::names;
 use crate::base::patterns::Patterns;
 
 /// Each with the text of its `check`.
-const BUILT_IN: [(&str, Option<&str>); 4] = [
+const BUILT_IN: [(&str, Option<&str>); 5] = [
     (include_str!("recipes/causal-conv1d.toml"), Some(include_str!("recipes/check_causal_conv1d.py"))),
     (include_str!("recipes/grouped-gemm.toml"), Some(include_str!("recipes/check_grouped_gemm.py"))),
     (include_str!("recipes/torch-scatter.toml"), Some(include_str!("recipes/check_torch_scatter.py"))),
     (include_str!("recipes/transformer-engine-torch.toml"), None),
+    (include_str!("recipes/xformers.toml"), None),
 ];
 
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -27,7 +28,10 @@ pub(crate) struct Recipe {
     _version: u32,
     pub(super) package: Option<String>,
     pub(super) set: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "ConfigSettings::is_empty")]
     pub(super) config_settings: ConfigSettings,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) may_be_pure: bool,
     pub(super) unset: Vec<String>,
     pub(super) build_requires: Vec<String>,
     ignore_requires: Vec<String>,
@@ -116,7 +120,8 @@ mod tests {
 
     #[test]
     fn every_built_in_recipe_is_valid_and_for_one_package() {
-        for name in ["causal-conv1d", "grouped-gemm", "torch-scatter", "transformer-engine-torch"] {
+        for name in ["causal-conv1d", "grouped-gemm", "torch-scatter", "transformer-engine-torch", "xformers"]
+        {
             let recipe = Recipe::built_in(name).unwrap().unwrap();
             assert_eq!(
                 (recipe.package.as_deref(), recipe.check.is_some()),
