@@ -102,7 +102,9 @@ pub(crate) fn error_or_end(log: &str) -> String {
 /// It begins at the user's own line where that is known. There is none in a log that ends in success.
 pub(crate) fn real_error(log: &str) -> Option<String> {
     let log = DRESSING.replace_all(log, "");
-    let mut lines: Vec<_> = log.lines().map(str::trim_end).filter(|line| !line.starts_with("$ ")).collect();
+    // A progress bar ends its line with a carriage return alone.
+    let lines = log.lines().flat_map(|line| line.split('\r'));
+    let mut lines: Vec<_> = lines.map(str::trim_end).filter(|line| !line.starts_with("$ ")).collect();
     let holds = |line: &&str, pattern: &Regex| pattern.is_match(line.trim_start());
     // pip also names the packages that it did build or install, beside those that it could not.
     if !lines.iter().any(|line| line.trim_start().starts_with("Failed to build ")) {
@@ -274,7 +276,7 @@ mod tests {
     fn what_wraps_an_error_does_not_hide_it() {
         for (log, error) in [
             ("  RuntimeError: \n  CUDA differs\n  [end of output]", "RuntimeError:\nCUDA differs"),
-            ("Collecting a\nERROR: No matching distribution", "ERROR: No matching distribution"),
+            ("Collecting a\rERROR: No matching distribution", "ERROR: No matching distribution"),
             ("[rank0]: KeyError: a\nelastic.ChildFailedError:", "KeyError: a"),
             (
                 "  KeyError: a\nFailed to build a\nSuccessfully installed b\nCondaEnvException: Pip failed",

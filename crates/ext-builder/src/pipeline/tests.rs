@@ -100,8 +100,7 @@ fn a_new_front_end_takes_one_row_and_gets_the_cache_dry_runs_and_verification() 
 
     write("answer.h", "#define ANSWER 41\n");
     let wrong = build(false).0.unwrap_err();
-    assert_eq!(
-        (wrong.kind(), wrong.to_string().lines().last()),
-        (ErrorKind::Verification, Some("AssertionError: a wrong answer"))
-    );
+    assert_eq!(wrong.kind(), ErrorKind::Verification);
+    let ending = "AssertionError: a wrong answer\nIts cause is none that gpurig knows.";
+    assert!(wrong.to_string().ends_with(ending), "{wrong}");
 }
