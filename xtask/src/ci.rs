@@ -12,9 +12,10 @@ use crate::tools::{self, Result, cargo, root};
 
 const PYTHON_TOOLS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
 /// The folder in `bins/tests` that needs each, where it looks for it, a file that shows it is there, and its package.
-const FROM_CONDA: [(&str, &str, &str, &str); 2] = [
+const FROM_CONDA: [(&str, &str, &str, &str); 3] = [
     ("membw", "target/tmp/hip-6.3", "lib/libhiprtc.so", "hip-runtime-amd=6.3.3"),
     ("ext_builder", "target/tmp/minio", "bin/minio", "minio-server"),
+    ("ext_builder", "target/tmp/gcc-14", "bin/g++", "gxx=14"),
 ];
 /// A word in the names of the tests that would take CI past its time limit.
 const LONG: &str = "at_length";
@@ -116,7 +117,10 @@ fn test(selection: &[&str], filters: &[OsString], runners: &[String]) -> Result 
         // That program has no tests, and would take a minute to compile once more.
         let mut test =
             cargo(&["test", "--workspace", "--exclude", "gpurig-codegen", "--locked", "--config", &runner]);
-        test.args(selection).args(["--", "--include-ignored"]).args(filters).current_dir(root());
+        test.args(selection)
+            .args(["--no-fail-fast", "--", "--include-ignored"])
+            .args(filters)
+            .current_dir(root());
         test.args(skipped.iter().flat_map(|(word, ..)| ["--skip", word])).spawn()
     };
     let started = runners.iter().map(start).collect::<std::io::Result<Vec<_>>>()?;

@@ -94,7 +94,7 @@ fn as_root_cluster_tools_drop_a_node_that_differs_and_leave_no_job_behind() {
     cluster.shell(1, "kill -9 $(pgrep -f 'ext-builder buil[d]')");
     killed.wait().unwrap();
     wait_until("the job has gone", has_no_job);
-    assert_eq!(cluster.shell(2, "pgrep -fc 'bin/g[+]|slurm-worke[r]' || :"), "0");
+    assert_eq!(cluster.shell(2, "pgrep -fa 'bin/g[+]|slurm-worke[r]' || :"), "");
 
     open_two_gates(&project);
     let replace = |host, file: &str, comment: &str| {

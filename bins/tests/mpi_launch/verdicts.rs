@@ -47,11 +47,12 @@ fn as_root_mpi_tools_let_no_bad_run_pass() {
 #[ignore = "needs root, sshd, Open MPI and micromamba"]
 fn as_root_mpi_tools_stream_output_and_leave_no_rank_after_any_signal() {
     let site = Site::with_ssh(2);
-    let left = || {
+    let running = |pattern: &str| {
         (1..=2)
-            .map(|host| site.cluster.shell(host, "pgrep -fc '^sleep 777|orte[d]|prte[d]|pmi_prox[y]' || :"))
+            .map(|host| site.cluster.shell(host, &format!("pgrep -fa '{pattern}' || :")))
             .collect::<String>()
     };
+    let (ranks, left) = (|| running("^sleep 777"), || running("^sleep 777|orte[d]|prte[d]|pmi_prox[y]"));
     site.script(
         "scripts/stubborn",
         "trap '' TERM HUP INT; [ $1 = KILL ] || setsid sleep 777 & echo \">$(hostname)\"; exec sleep 777",
@@ -74,22 +75,23 @@ fn as_root_mpi_tools_stream_output_and_leave_no_rank_after_any_signal() {
         });
         site.cluster.shell(1, &format!("kill -s {signal} $(pgrep -x mpi-launch)"));
         assert!(!launch.wait().unwrap().success());
-        match signal {
-            "KILL" => wait_until("the ranks have gone", || left() == "00"),
-            _ => assert_eq!(left(), "00", "{} {signal}", mpi.mpirun),
+        if signal != "KILL" {
+            assert_eq!(ranks(), "", "{} {signal}", mpi.mpirun);
         }
+        // A daemon ends by itself, and may do so just after its launcher.
+        wait_until("the ranks and the daemons have gone", || left().is_empty());
     }
     assert_eq!(
         site.ask("--timeout 2 -H n[1-2]:1 scripts/stubborn -").failed(1, "timeout").codes(),
         ["timeout"]
     );
-    assert_eq!(left(), "00");
+    assert_eq!(ranks(), "");
 
     site.script("scripts/loud", "head -c 9000000 /dev/zero >&2 & exec sleep 777");
     let mut command = site.command("--timeout 4 -H n[1-2]:1 scripts/loud");
     let unread = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-    wait_until("the ranks run", || left() != "00");
-    wait_until("the ranks have gone, although nobody reads their output", || left() == "00");
+    wait_until("the ranks run", || !ranks().is_empty());
+    wait_until("the ranks have gone, although nobody reads their output", || left().is_empty());
     assert_eq!(unread.wait_with_output().unwrap().status.code(), Some(1));
 }
 

@@ -122,6 +122,8 @@ fn watch(
     }
     if !status.is_some_and(|status| status.success()) {
         sweep();
+        // Open MPI 4 needs about three seconds, and a second TERM would make it leave its daemons behind.
+        let _ = child.wait(GRACE, &CancelToken::default());
     }
     Ok((status, time))
 }
