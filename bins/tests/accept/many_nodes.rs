@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use gpurig_host::fs;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::cluster::Cluster;
 use crate::harness::{Desk, PROGRAM};
@@ -90,12 +91,15 @@ fn as_root_with_mpi_tools_each_fault_of_a_node_is_named_alone() {
         ("n2/0/wrong-peer", "n2 peer-copies"),
         ("n2/0/wrong-sum", "n2 node-collectives"),
         ("n2/1/slow-inside", "n2 node-all-reduce"),
+        ("n2/1/crash-on-wire", "n2 cluster-collectives"),
         ("n2/0/flap", "n2 hca_0:1 port-errors"),
     ];
     for (fault, named) in cases {
         assert_eq!(site.accept(fault, "--quick").outcome(), format!("failed: {named}"), "{fault}");
         site.mend();
     }
+    assert_eq!(site.accept("n2/0/late-log", "--quick").outcome(), "incomplete: n2 xid");
+    site.mend();
     let shut_out = run(&mut site.running(PROGRAM, "", "accept -H n[1-2] --ssh-port 3334 --quick --json"));
     assert!(shut_out.outcome().starts_with("incomplete: "), "{}", shut_out.outcome());
     site.log(2, "4,2,999999999999999,-;NVRM: Xid (PCI:0000:e1:00): 79, pid=1, GPU has fallen off the bus.\n");
@@ -175,4 +179,20 @@ fn as_root_with_mpi_tools_a_node_that_is_absent_lost_or_stuck_is_named_and_the_r
     assert_eq!(report.outcome(), "failed: n3 GPU 1 gemm, n4 node, n5 node");
     assert_eq!(report.detail("gemm"), "it hung for 25s");
     assert!(report.checks("passed", true).contains(&"cluster-collectives".into()));
+}
+
+#[test]
+#[ignore = "needs root, sshd and torch: run `cargo xtask ci`"]
+fn as_root_with_mpi_tools_no_node_is_blamed_for_a_pause_here_and_ctrl_c_finds_a_port_that_went_down() {
+    let site = Site::with_ssh(2);
+    let line = format!("accept -H n[1-2] {BY_SSH} --quick");
+    let child = site.desk.start_until_stuck(&mut site.running(PROGRAM, "n2/0/stuck-gemm n2/0/flap", &line));
+    // As Ctrl-Z would, for longer than a node may be silent.
+    let signals = "kill -s STOP $own; sleep 22; kill -s CONT $own; sleep 4; kill -s INT $own";
+    site.cluster.shell(1, &format!("own=$(pgrep -f '^[^ ]*gpurig accept '); {signals}"));
+    // nsenter stops itself when its child does.
+    kill_process(Pid::from_child(&child), Signal::CONT).unwrap();
+    let report = Finished::from(child.wait_with_output().unwrap());
+    assert_eq!(report.outcome(), "failed: n2 hca_0:1 port-errors");
+    assert!(report.checks("passed", true).contains(&"n2 node".into()));
 }

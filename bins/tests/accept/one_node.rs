@@ -67,6 +67,12 @@ fn what_could_not_run_makes_it_incomplete() {
         "incomplete: gpus"
     );
 
+    let in_container = run(desk
+        .command("", QUICK)
+        .env_remove("CUDA_VISIBLE_DEVICES")
+        .env("NVIDIA_VISIBLE_DEVICES", "a,b,c"));
+    assert_eq!(in_container.detail("gpus"), "it has 2 GPUs, and NVIDIA_VISIBLE_DEVICES=a,b,c names 3");
+
     // The real cuBLAS is loaded, and has no GPU to start on.
     let path = std::env::join_paths([STAND_INS.join("driver"), REAL.join("cu13/lib")]).unwrap();
     let with_real = run(desk.command("*/*/lone", QUICK).env("LD_LIBRARY_PATH", &path));
@@ -101,6 +107,12 @@ fn parts_that_are_all_alike_fail_against_a_floor_an_order_and_a_baseline() {
     assert_eq!(against("*/*/lone */*/slow-link", "--baseline good.json").outcome(), slow);
     assert_eq!(against("*/*/lone */*/other-model", "--baseline good.json").outcome(), "failed: GPU 0 model");
 
+    desk.write("quick.json", desk.ask("*/*/lone", QUICK).succeeded().stdout);
+    let slower = |flags| against("*/*/lone */*/slow-gemm", flags).outcome();
+    assert_eq!(slower("--baseline quick.json"), "failed: GPU 0 gemm-16");
+    // A GPU may be slower once it is hot.
+    assert_eq!(slower("--baseline quick.json --burn 2s"), "passed: ");
+
     desk.write(
         "order",
         "gpus = 1\nmodel = 'p1'\ndriver = '580.65'\nnvlinks = 4\n[least]\nmemory-bandwidth = 800",
@@ -118,16 +130,16 @@ fn parts_that_are_all_alike_fail_against_a_floor_an_order_and_a_baseline() {
 
 #[test]
 #[ignore = "needs g++ 12 and torch: run `cargo xtask ci`"]
-fn ctrl_c_still_leaves_a_report() {
+fn ctrl_c_still_leaves_a_report_with_what_the_load_did_to_the_counters() {
     let desk = Desk::new();
     let child = desk.start_until_stuck(
-        &mut desk.command("*/*/lone */0/stuck-gemm */0/remap", "accept --json --html page"),
+        &mut desk.command("*/*/lone */0/stuck-gemm */0/late-ecc", "accept --json --html page"),
     );
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     let stopped = Finished::from(child.wait_with_output().unwrap());
     assert_eq!(
         (stopped.outcome(), stopped.detail("gemm")),
-        ("failed: GPU 0 remapped-rows".into(), "the run was interrupted".into())
+        ("failed: GPU 0 ecc".into(), "the run was interrupted".into())
     );
     assert!(
         stopped.checks("passed", true).contains(&"GPU 0 memory-pattern".into())

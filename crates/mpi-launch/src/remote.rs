@@ -113,6 +113,11 @@ impl<'a> Remote<'a> {
         Ok(Answer(self.command(host, script, args)?.output(limit, self.context.cancel)?.stdout))
     }
 
+    /// As [`run`](Self::run), whatever has been cancelled.
+    pub(crate) fn run_regardless(&self, host: &str, script: &str, limit: Duration) -> Result<Answer> {
+        Ok(Answer(self.command(host, script, &[])?.output(limit, &CancelToken::default())?.stdout))
+    }
+
     /// What runs `script` with `args` on `host`. It travels as input, since the login shell may be of any kind.
     pub(crate) fn command(&self, host: &str, script: &str, args: &[String]) -> Result<Command> {
         let mut input = tempfile::tempfile_in(self.scratch()).cannot("write in", self.scratch())?;

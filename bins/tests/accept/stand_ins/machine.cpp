@@ -109,11 +109,12 @@ template <class Number> static void multiply_as(int side, const void *left, cons
 }
 
 void multiply(int kind, int side, const void *left, const void *right, void *product) {
+    // These faults come with the load.
+    if (has("late-ecc")) fclose(fopen((std::string(getenv("MEETING")) + "/loaded").c_str(), "w"));
+    if (has("late-log") && truncate("/dev/kmsg", 0)) abort();
+    if (FILE *counter = has("flap") ? fopen("/sys/class/infiniband/hca_0/ports/1/counters/link_downed", "w") : nullptr)
+        fputs("1\n", counter), fclose(counter);
     stall_if("stuck-gemm");
     (kind == 0 ? multiply_as<float> : kind == 1 ? multiply_as<_Float16> : multiply_as<Bfloat>)(side, left, right, product);
     milliseconds += has("slow-gemm") ? 1500 : 1000;
-    // These faults come with the load.
-    if (has("late-ecc")) fclose(fopen((std::string(getenv("MEETING")) + "/loaded").c_str(), "w"));
-    if (FILE *counter = has("flap") ? fopen("/sys/class/infiniband/hca_0/ports/1/counters/link_downed", "w") : nullptr)
-        fputs("1\n", counter), fclose(counter);
 }

@@ -76,6 +76,7 @@ template <class Take> static ncclResult_t exchange(ncclComm *comm, const void *i
     bytes = worked_on(bytes);
     memcpy(own, input, bytes);
     bool is_remote = strcmp(comm->room->seats[0].host, comm->room->seats[comm->ranks - 1].host);
+    if (is_remote && has("crash-on-wire")) raise(SIGSEGV);
     for (size_t at = bytes / 8 + 3; at < bytes && (has("wrong-sum") || (is_remote && has("wrong-wire"))); at += bytes / 2) own[at] ^= 0x10;
     comm->wait_for_all();
     take();

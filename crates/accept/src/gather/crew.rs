@@ -10,6 +10,9 @@ use crate::Load;
 use crate::evidence::Ending;
 use crate::worker::{Answer, TESTER, Task};
 
+/// How long a cancellation may be kept waiting for the counters.
+const LAST_PATIENCE: Duration = Duration::from_secs(10);
+
 pub(super) struct Crew<'a> {
     team: Team<'a>,
     fleet: &'a Fleet<'a>,
@@ -37,8 +40,13 @@ impl<'a> Crew<'a> {
             self.team.tell(*member, task);
             heard.insert(*member, Instant::now());
         }
+        // What a load did to the counters shows only afterwards, so they are read even if it was interrupted.
+        let is_recount = tasks.iter().all(|(_, task)| matches!(task, Task::Recount { .. }));
+        let began = Instant::now();
         while !heard.is_empty() {
-            match self.team.hear().and_then(|news| self.fleet.context().cancel.check().map(|()| news)) {
+            let news = self.team.hear_regardless();
+            let may_go_on = is_recount && began.elapsed() < LAST_PATIENCE;
+            match if may_go_on { Ok(news) } else { self.fleet.context().cancel.check().map(|()| news) } {
                 Err(_) => heard.keys().for_each(|&member| self.retire(member, Ending::interrupted())),
                 Ok(Some((member, News::Said(said)))) => match serde_json::from_value(said) {
                     Ok(Answer::Alive) => _ = heard.entry(member).and_modify(|when| *when = Instant::now()),

@@ -48,9 +48,7 @@ fn gather(fleet: &Fleet, request: &Request) -> Evidence {
     network::test(&mut evidence, request, context, &|seats, work, patience| {
         exchange::run(fleet, seats, work, patience)
     });
-    if context.cancel.check().is_ok() {
-        context.step("Reading the counters again");
-    }
+    context.step("Reading the counters again");
     let recounts = in_parallel(&places, places.len(), |&place| {
         node::recount(fleet, place, &evidence.nodes[place], request)
     });

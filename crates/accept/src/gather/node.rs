@@ -148,7 +148,7 @@ pub(super) fn all_collectives([usual, large]: [u64; 2], request: &Request) -> Wo
 pub(super) struct Recount(Option<Counters>, Option<Vec<Port>>);
 
 pub(super) fn recount(fleet: &Fleet, place: usize, node: &NodeEvidence, request: &Request) -> Recount {
-    if node.unsurveyed.is_some() || fleet.context().cancel.check().is_err() {
+    if node.unsurveyed.is_some() {
         return Recount::default();
     }
     let addresses = node.facts.gpus.iter().map(|gpu| gpu.pci_address.clone()).collect();

@@ -118,9 +118,9 @@ impl Fleet<'_> {
         &self.remote.context
     }
 
-    /// The ports that `node` has now, of those that NCCL may use.
+    /// The ports that `node` has now, of those that NCCL may use. They are read after a cancellation too.
     pub fn ports_now(&self, node: &Node) -> Option<Vec<Port>> {
-        let look = node.loss().is_none().then(|| HostFacts::at(&node.name, &[], self.remote).ok())??;
+        let look = node.loss().is_none().then(|| HostFacts::at_the_end(&node.name, self.remote))??;
         Some(node.chosen(&look.ports))
     }
 }

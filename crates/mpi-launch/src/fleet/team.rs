@@ -87,14 +87,14 @@ impl<'a> Team<'a> {
     /// The next news and whose they are, or none after a moment without any.
     pub fn hear(&mut self) -> Result<Option<(usize, News)>> {
         self.fleet.context().cancel.check()?;
-        Ok(self.next())
+        Ok(self.hear_regardless())
     }
 
     /// Waits for all members to end, for at most `deadline`. Returns what they printed meanwhile.
     pub fn await_end(&mut self, deadline: Duration) -> Vec<String> {
         let (began, mut lines) = (Instant::now(), Vec::new());
         while self.members.iter().any(|member| !member.is_gone) && began.elapsed() < deadline {
-            if let Some((_, News::Logged(line))) = self.next() {
+            if let Some((_, News::Logged(line))) = self.hear_regardless() {
                 lines.push(line);
             }
         }
@@ -107,7 +107,8 @@ impl<'a> Team<'a> {
         }
     }
 
-    fn next(&mut self) -> Option<(usize, News)> {
+    /// As [`hear`](Self::hear), also after a cancellation.
+    pub fn hear_regardless(&mut self) -> Option<(usize, News)> {
         if self.counted.elapsed() > TICK {
             self.counted = Instant::now();
             // Through the channel, so that their last words come first.

@@ -12,6 +12,7 @@ use crate::setup::Setup;
 use crate::{Error, ErrorKind, Result};
 
 const DEADLINE: Duration = Duration::from_secs(60);
+const AFTER_A_CANCELLATION: Duration = Duration::from_secs(10);
 
 /// A host that answered.
 #[derive(Debug, Clone, Default)]
@@ -57,6 +58,13 @@ impl HostFacts {
             true => Err(Error::new(ErrorKind::Program, "its shell ran none of our commands")),
             false => Ok(look),
         }
+    }
+
+    /// A last look, which a cancellation does not stop and only makes impatient.
+    pub(crate) fn at_the_end(host: &str, remote: &Remote) -> Option<Self> {
+        let deadline = if remote.context.cancel.check().is_ok() { DEADLINE } else { AFTER_A_CANCELLATION };
+        let answer = remote.run_regardless(host, include_str!("look.sh"), deadline).ok()?;
+        Some(Self::parse(host, &answer)).filter(|look| !look.node_name.is_empty())
     }
 
     pub(crate) fn parse(host: &str, answer: &Answer) -> Self {
