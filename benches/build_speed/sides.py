@@ -82,11 +82,15 @@ def ours(program: Path, folder: Path, *arguments: object, ends_at: str | None = 
     return Side(command, {"GPURIG_CACHE_DIR": str(folder / "cache")}, ends_at)
 
 
+def pinned(command: list[str], cores: list[int]) -> list[str]:
+    return ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
+
+
 def run(side: Side, cores: list[int]) -> Result:
-    pinned = ["taskset", "--cpu-list", ",".join(map(str, cores)), *side.command]
+    command = pinned(side.command, cores)
     with tempfile.TemporaryFile("w+") as stdout:
         began, is_stopped, lines = time.monotonic(), False, []
-        child = subprocess.Popen(pinned, env={**os.environ, **side.env}, stdout=stdout, stderr=subprocess.PIPE)
+        child = subprocess.Popen(command, env={**os.environ, **side.env}, stdout=stdout, stderr=subprocess.PIPE)
         for line in child.stderr or []:
             lines.append((time.monotonic() - began, line.decode().strip()))
             print(line.decode(), end="", file=sys.stderr, flush=True)

@@ -10,7 +10,7 @@ use gpurig_host::text::clock;
 use gpurig_host::{ByteSize, CancelToken, Context, Environment, Error, Result, vars};
 use libraries::Libraries;
 use toolchain_probe::{Arch, CudaToolkit, Dialect, Platform, fit};
-use turns::{Lock, Turns};
+use turns::{Lock, Space, Turns};
 
 use super::logs;
 use super::mode::Mode;
@@ -97,7 +97,7 @@ impl FirstUse<'_> {
         (options.python, options.ptx_once) = (Some(self.call.python.clone()), self.recipe.ptx_once);
         let parallelism = settings::parallelism(options.jobs, Dialect::Usual, 1, context.env)?;
         let room = Room::local(context.env, options.memory, ByteSize(0), ByteSize(0)).bytes;
-        let capacity = parallelism.jobs.min((room.0 / UNIT_MEMORY.0) as usize).max(1);
+        let space = Space::here(parallelism.jobs, (room.0 / UNIT_MEMORY.0) as usize);
 
         let mut batch = Batch { kernels: vec![kernel.clone()], locks: vec![lock] };
         kernel
@@ -107,7 +107,7 @@ impl FirstUse<'_> {
             .try_for_each(|next| self.join(next, &mut batch))?;
         let (neighbours, targets) = (kernel.neighbours(*is_training), self.archs.len());
         let wanted = (batch.kernels.len() + neighbours.len()) * MOST_PARTS * targets;
-        let slots = turns.take_slots(wanted, capacity, context)?;
+        let slots = turns.take_slots(wanted, &space, context)?;
         // One that may not be needed must not lengthen the wait by much, so it needs room for all its parts.
         let spare = slots.len().saturating_sub(batch.kernels.len() * targets) / (MOST_PARTS * targets);
         neighbours.into_iter().take(spare).try_for_each(|next| self.join(next, &mut batch))?;

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use gpurig_host::cache_folder::CacheFolder;
 use gpurig_host::{Context, IoContext, Result, fs};
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -17,6 +18,22 @@ pub(super) struct Turns(PathBuf);
 
 /// It is held until it is dropped.
 pub(super) struct Lock(File);
+
+/// What one process may compile with.
+pub(super) struct Space {
+    /// Ranks that are bound to cores of their own need not wait for each other.
+    cores: Vec<usize>,
+    jobs: usize,
+    shares_of_memory: usize,
+}
+
+impl Space {
+    pub(super) fn here(jobs: usize, shares_of_memory: usize) -> Self {
+        let own = |set: CpuSet| (0..CpuSet::MAX_CPU).filter(|core| set.is_set(*core)).collect();
+        let cores = sched_getaffinity(None).map_or_else(|_| vec![0], own);
+        Self { cores, jobs, shares_of_memory: shares_of_memory.max(1) }
+    }
+}
 
 impl Turns {
     /// `cache` may be on a shared file system.
@@ -52,12 +69,21 @@ impl Turns {
         }
     }
 
-    /// At least one and at most `wanted` of the places for a compile, of which the machine has `count`.
-    pub(super) fn take_slots(&self, wanted: usize, count: usize, context: &Context) -> Result<Vec<Lock>> {
+    /// At least one and at most `wanted` of the places for a compile in `space`. Each is a core and a share of the memory.
+    pub(super) fn take_slots(
+        &self,
+        wanted: usize,
+        space: &Space,
+        context: &Context,
+    ) -> Result<Vec<[Lock; 2]>> {
         let mut notice = Some("waiting for other kernels to be compiled, which leave no core or memory");
         loop {
-            let free = (0..count).filter_map(|slot| self.try_take(&format!("slot-{slot}")).transpose());
-            let slots = free.take(wanted).collect::<Result<Vec<_>>>()?;
+            let free = |name: String| self.try_take(&name).transpose();
+            let turns = (0..space.jobs).zip(space.cores.iter().cycle());
+            let cores = turns.map(|(job, core)| format!("core-{core}-{}", job / space.cores.len()));
+            let shares = (0..space.shares_of_memory).map(|share| format!("memory-{share}"));
+            let both = cores.filter_map(free).zip(shares.filter_map(free)).take(wanted);
+            let slots = both.map(|(core, share)| Ok([core?, share?])).collect::<Result<Vec<_>>>()?;
             if !slots.is_empty() {
                 return Ok(slots);
             }
@@ -77,4 +103,33 @@ impl Lock {
 
 fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use gpurig_host::{CancelToken, Environment};
+
+    use super::*;
+
+    #[test]
+    fn processes_share_the_cores_that_they_have_in_common_and_all_memory() {
+        let (dir, env, cancel) =
+            (tempfile::tempdir().unwrap(), Environment::empty("/"), CancelToken::default());
+        // So that it ends where it would wait.
+        cancel.cancel();
+        let (turns, context) = (Turns::new(dir.path()).unwrap(), Context::new(&env, &cancel, &drop));
+        let take = |cores: &[usize], jobs| {
+            let space = Space { cores: cores.into(), jobs, shares_of_memory: 5 };
+            turns.take_slots(9, &space, &context).unwrap_or_default()
+        };
+        let held = [
+            take(&[0], 1),
+            take(&[0], 1),
+            take(&[1], 2),
+            take(&[0, 1, 2], 3),
+            take(&[3, 4], 2),
+            take(&[5], 1),
+        ];
+        assert_eq!(held.each_ref().map(Vec::len), [1, 0, 2, 1, 1, 0]);
+    }
 }

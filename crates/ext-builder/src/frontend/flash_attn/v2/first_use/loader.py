@@ -40,10 +40,11 @@ def _find(wheel_json: str, name: str, is_present: bool) -> int:
     words = name.split(".")
     file = ".".join(words[: 4 if "causal" in words else 3])
     refusals = [wheel["refusals"][lack] for lack in [file, *words] if lack in wheel["refusals"]]
+    needed = name + (",bwd." + name.split(".", 1)[1] if words[0] != "bwd" and _is_training() else "")
     raise RuntimeError(
         (refusals[0] if refusals else f"This flash attention build does not support {name}.")
         + f"\nIt cannot be compiled now: {answer.get('obstacle')}"
-        + f"\nThis builds a wheel that has it: {wheel['command']} --kernels {name}"
+        + f"\nThis builds a wheel that has it: {wheel['command']} --kernels {needed}"
     )
 
 
