@@ -29,7 +29,8 @@ def by_gpurig(name: str, sdist: str, options: argparse.Namespace, work: Path) ->
     shutil.copy(Path(__file__).with_name(f"check_{name}.py"), work / "check.py")
     (work / "recipe.toml").write_text('check = "check.py"\n')
     command = [options.ext_builder, "build", sdist, "--python", sys.executable, "--arch", options.arch, "--json"]
-    command += ["--recipe", str(work / "recipe.toml"), "--out", str(work / "ours")]
+    command += ["--recipe", str(work / "recipe.toml"), "--out", str(options.out or work / "ours")]
+    command += ["--find-links", options.prebuilt] if options.prebuilt else []
     # An empty cache, so that nothing is saved by an earlier run.
     return timed(command, SWITCHES.get(name, {}) | {"GPURIG_CACHE_DIR": str(work / "cache")})
 
@@ -47,17 +48,19 @@ def main() -> int:
     parser.add_argument("--sdist", action="append", required=True, metavar="NAME=FILE")
     parser.add_argument("--arch", default="9.0")
     parser.add_argument("--beside-pip", action="store_true")
+    parser.add_argument("--out", metavar="DIR", help="keep our wheels there")
+    parser.add_argument("--prebuilt", metavar="DIR", help="check the wheels that --out kept on another machine")
     parser.add_argument("--max-jobs", type=int, default=len(os.sched_getaffinity(0)), help="for pip")
-    options, rows, failures = parser.parse_args(), ["| Package | gpurig | pip | Verified |", "|---|---|---|---|"], 0
+    options, failures = parser.parse_args(), 0
+    print("| Package | gpurig | pip | Verified |\n|---|---|---|---|")
     for name, sdist in (given.split("=", 1) for given in options.sdist):
         with tempfile.TemporaryDirectory() as work:
             builders = [by_gpurig, by_pip] if options.beside_pip else [by_gpurig]
             runs = [build(name.replace("-", "_"), sdist, options, Path(work)) for build in builders]
         times = [f"{run[0]:.0f} s" if run else "failed" for run in runs] + ["not run"]
         proof = json.dumps(json.loads(runs[0][1])["verification"]) if runs[0] else ""
-        rows.append(f"| {name} | {times[0]} | {times[1]} | {proof} |")
+        print(f"| {name} | {times[0]} | {times[1]} | {proof} |", flush=True)
         failures += runs[0] is None
-    print(*rows, sep="\n")
     return int(failures > 0)
 
 

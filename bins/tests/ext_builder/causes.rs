@@ -105,13 +105,15 @@ fn a_log_with_no_known_cause_gets_its_first_error_and_no_guess() {
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
 fn settings_reach_a_backend_that_asks_about_the_gpu_and_has_no_temporary_folder() {
     let code = "import sys, torch\nasked = '--fast' in sys.argv\nif asked: sys.argv.remove('--fast')\n\
-        torch.cuda.set_device(0)\ngpu = torch.cuda.get_device_properties(torch.cuda.current_device())";
+        torch.cuda.set_device(0)\ngpu = torch.cuda.get_device_properties(torch.cuda.current_device())\ngpu.multi_processor_count";
     let scratch =
         Scratch::tiny_after(code, "define_macros=[('VALUE', str(gpu.major * 10 + gpu.minor + 100 * asked))]");
     scratch.write("recipe.toml", "gpu-code = false\nconfig-settings.--build-option = '--unknown'");
     let mut build =
         scratch.build("tiny", &["--arch", "89", "--recipe", "recipe.toml", "-C--build-option=--fast"]);
-    assert_eq!(scratch.value(build.env("TMPDIR", scratch.path("gone"))), "189");
+    let built = run(build.env("TMPDIR", scratch.path("gone"))).succeeded();
+    assert_eq!(scratch.value_of(&built), "189");
+    built.said("a GPU that is not here, and was told multi_processor_count = 108");
     let logs = gpurig_host::fs::list(&scratch.path("cache/logs-v1"));
     assert!(logs.iter().all(|log| scratch.explain(log.to_str().unwrap())["first_error"].is_null()));
 
@@ -131,6 +133,22 @@ fn a_source_that_needs_pkg_resources_is_cured_with_a_setuptools_of_its_own() {
     let built = run(&mut scratch.command(&["build", "tiny", "--python", "bare"])).succeeded();
     assert_eq!(scratch.value_of(&built), "1");
     built.said("(pkg-resources-gone), so it is tried again with setuptools<82");
+}
+
+#[test]
+#[ignore = "needs torch, g++ 12 and micromamba: run `cargo xtask ci`"]
+fn with_conda_a_source_that_gcc_14_refuses_is_cured_with_an_older_one_unless_that_was_named() {
+    let scratch = Scratch::tiny("int *lax = 1;", "define_macros=[('VALUE', '1')]");
+    let newer = concat!(env!("CARGO_TARGET_TMPDIR"), "/gcc-14/bin");
+    let build = || {
+        let mut build = scratch.build("tiny", &[]);
+        build.env("PATH", format!("{newer}:{}:/usr/bin:/bin", UV_DIR.display()));
+        build
+    };
+    run(build().env("CXX", format!("{newer}/g++"))).failed(1, "only warned of before version 14");
+    let built = run(&mut build()).succeeded();
+    assert_eq!(scratch.value_of(&built), "1");
+    built.said("(c-too-lax), so it is tried again with /usr/bin/");
 }
 
 #[test]
@@ -156,4 +174,7 @@ fn optional_kernels_are_told_their_switch_and_those_that_no_build_uses_are_let_b
     run(&mut scratch.build("plain", &[])).failed(1, "the wheel would be CPU-only");
     scratch.write("plain/setup.py", format!("import os\nos.getenv('PLAIN_BUILD_OPS')\n{setup}"));
     run(&mut scratch.build("plain", &[])).failed(1, "a switch that the build looks at: PLAIN_BUILD_OPS");
+    scratch.write("plain/support/__init__.py", "import os\nos.getenv('USE_CUTLASS')");
+    scratch.write("plain/setup.py", format!("import sys\nsys.path.append('.')\nimport support\n{setup}"));
+    run(&mut scratch.build("plain", &[])).failed(1, "a switch that the build looks at: USE_CUTLASS");
 }

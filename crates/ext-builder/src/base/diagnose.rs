@@ -9,6 +9,8 @@ use gpurig_host::address::redact;
 use gpurig_host::text;
 use regex::Regex;
 
+use super::saved_log;
+
 const SIGKILL: i32 = 9;
 const CONTEXT_LINES: usize = 2;
 const LONGEST_LINE: usize = 400;
@@ -26,17 +28,10 @@ const OUT_OF_MEMORY: [&str; 8] = [
 ];
 const LONGEST_MESSAGE: usize = 10;
 
-fn pattern(text: &str) -> Regex {
+pub(super) fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns are tested")
 }
 
-/// What Docker, CI services and torchrun put before each line, pip's arrow, and colours.
-static DRESSING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?m)^(#\d+ \d+\.\d+|\d{4}-\d\d-\d\dT[\d:.]+Z|\[rank\d+\]:) |╰─> |\x1b\[[\d;]*[mK]")
-});
-/// The last words of pip, uv and gpurig after a run that went well.
-static SUCCESS: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(Successfully (installed|built) |Installed \d+ package|Verified: )"));
 /// An error of a compiler, an assembler, a linker or CMake, at the start of a line.
 static OF_A_TOOL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -47,6 +42,7 @@ static OF_A_TOOL: LazyLock<Regex> = LazyLock::new(|| {
           | (Catastrophic|Internal|Error:\x20Internal\x20Compiler)\x20[eE]rror
           | \S*\bld(\.\w+)?:\x20(cannot|error|final\x20link|.*multiple\x20definition|.*can\x20not\x20be\x20used)
           | [^\s|][^|]*\bundefined\x20reference\x20to\x20
+          | Cannot\x20create\x20temporary\x20file\x20in\x20
           | \S*sh:\x20.*(not\x20found$|\x20Killed\x20)
           | fatal\x20error:\x20 | CMake\x20Error | ninja:\x20error | Killed$
         )",
@@ -62,6 +58,8 @@ static ECHO: LazyLock<Regex> = LazyLock::new(|| {
         r"CalledProcessError|Error compiling objects|Error building extension|ChildFailedError|Pip failed|(Compile|Link|DistutilsExec)Error|^error: ([a-z-]+$|[Cc]ommand .*(exit|returned)|Failed to |The build backend|Call to )",
     )
 });
+/// uv and CMake break the long lines that they quote.
+static WRAPPER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(× Failed to |CMake Error)"));
 /// A file and a line, as gcc, clang and nvcc write them.
 static PLACE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?:In file included from|from)? ?([^\s:(|][^:(|]*)[:(](\d+)[:,)]|at line (\d+) of (.+)$")
@@ -101,15 +99,9 @@ pub(crate) fn error_or_end(log: &str) -> String {
 /// The error that stopped a build or an import, however many warnings come before it and echoes after it.
 /// It begins at the user's own line where that is known. There is none in a log that ends in success.
 pub(crate) fn real_error(log: &str) -> Option<String> {
-    let log = DRESSING.replace_all(log, "");
-    // A progress bar ends its line with a carriage return alone.
-    let lines = log.lines().flat_map(|line| line.split('\r'));
-    let mut lines: Vec<_> = lines.map(str::trim_end).filter(|line| !line.starts_with("$ ")).collect();
+    let log = saved_log::plain(log);
+    let lines = saved_log::since_the_last_success(&log);
     let holds = |line: &&str, pattern: &Regex| pattern.is_match(line.trim_start());
-    // pip also names the packages that it did build or install, beside those that it could not.
-    if !lines.iter().any(|line| line.trim_start().starts_with("Failed to build ")) {
-        lines.drain(..lines.iter().rposition(|line| holds(line, &SUCCESS)).map_or(0, |place| place + 1));
-    }
 
     let of_tools: Vec<_> = (0..lines.len()).filter(|&place| holds(&lines[place], &OF_A_TOOL)).collect();
     let exception = deepest_exception(&lines);
@@ -117,8 +109,7 @@ pub(crate) fn real_error(log: &str) -> Option<String> {
     let is_last_word = |&place: &usize| {
         of_tools.last().is_none_or(|last| *last < place) && !follows_a_compile(&lines[..place])
     };
-    let failed = lines.iter().position(|line| line.trim_start().starts_with("FAILED: ")).unwrap_or(0);
-    let first = of_tools.iter().find(|place| **place >= failed).or(of_tools.first());
+    let first = first_fatal(&lines, &of_tools);
     // CMake quotes, further in, the compiler that it could not use.
     let is_quoted = |outer: usize, inner: usize| {
         lines[outer].contains("CMake Error")
@@ -132,7 +123,11 @@ pub(crate) fn real_error(log: &str) -> Option<String> {
         _ => (exception.or_else(|| lines.iter().position(|line| holds(line, &COMPLAINT)))?, false),
     };
     let depth = indent(lines[place]);
+    let is_wrapped = lines[..place].iter().any(|line| holds(line, &WRAPPER));
     let belongs = |line: &&&str| match is_compile {
+        true if is_wrapped && indent(line) == depth => {
+            !line.is_empty() && !holds(line, &OF_A_TOOL) && !holds(line, &ECHO) && !holds(line, &PLACE)
+        }
         true => indent(line) > depth,
         false => {
             line.is_empty()
@@ -149,17 +144,34 @@ pub(crate) fn real_error(log: &str) -> Option<String> {
     Some(Vec::from_iter(own.into_iter().chain(shown.map(|line| shorten(&line[depth..])))).join("\n"))
 }
 
+/// Which of the tools' errors at the places `errors` stopped the build. Earlier ones were of tests that may fail.
+fn first_fatal<'a>(lines: &[&str], errors: &'a [usize]) -> Option<&'a usize> {
+    let starts = |line: &&str, start: &str| line.trim_start().starts_with(start);
+    let after = |start: usize| errors.iter().filter(move |place| **place >= start);
+    if let Some(failed) = lines.iter().position(|line| starts(line, "FAILED: ")) {
+        return after(failed).next().or(errors.first());
+    }
+    let begun = lines[..*errors.last()?].iter().rposition(|line| starts(line, "building '")).unwrap_or(0);
+    // The build went on without a program that a shell did not find.
+    let lacks_a_program = |place: usize| lines[place].contains("sh: ") && lines[place].ends_with("not found");
+    after(begun).find(|place| !lacks_a_program(**place)).or(errors.last())
+}
+
 fn indent(line: &str) -> usize {
     line.len() - line.trim_start_matches(' ').len()
 }
 
-/// The last exception that is no echo, or the one that it names as its direct cause.
+/// The last exception that is no echo, or the one that it names as its direct cause, or the failed import that it rewords.
 fn deepest_exception(lines: &[&str]) -> Option<usize> {
     let mut found = None;
     for (place, line) in lines.iter().map(|line| line.trim_start()).enumerate().rev() {
         if EXCEPTION.is_match(line) && !ECHO.is_match(line) {
-            let is_its_cause =
-                |last: usize| lines[place..last].iter().any(|line| line.contains("was the direct cause"));
+            let is_its_cause = |last: usize| {
+                let says = |words| lines[place..last].iter().any(|line| line.contains(words));
+                let are_imports =
+                    [line, lines[last].trim_start()].iter().all(|own| own.starts_with("ImportError"));
+                says("was the direct cause") || are_imports && says("During handling of the above")
+            };
             if !found.is_none_or(is_its_cause) {
                 break;
             }
@@ -290,9 +302,24 @@ mod tests {
                 "FAILED: a.o\n/bin/sh: 1: nvcc: not found\nurllib.error.HTTPError: 404",
                 "/bin/sh: 1: nvcc: not found",
             ),
+            ("ImportError: a\nDuring handling of the above exception\nImportError: b", "ImportError: a"),
+            ("KeyError: a\nDuring handling of the above exception\nImportError: b", "ImportError: b"),
+            (
+                "× Failed to build `a`\n  k.cu:3:6:\n  error: cannot\n  convert\n  k.cu:4:1: note: a",
+                "k.cu:3:6: error: cannot\nconvert",
+            ),
             ("CMake Error at a:1:\n  The output was:\n\n  b.h:1:2: error: no\n", "b.h:1:2: error: no"),
         ] {
             assert_eq!(real_error(log).as_deref(), Some(error));
+        }
+    }
+
+    #[test]
+    fn a_test_that_the_build_survived_does_not_hide_its_error() {
+        for probe in ["/usr/bin/ld: cannot find -lcuda\nbuilding 'x' extension", "/bin/sh: 1: git: not found"]
+        {
+            let log = format!("{probe}\nm.c:3:1: error: no\nerror: command 'gcc' failed with exit code 1");
+            assert_eq!(error_or_end(&log), "m.c:3:1: error: no");
         }
     }
 

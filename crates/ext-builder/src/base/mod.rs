@@ -13,6 +13,7 @@ pub(crate) mod options;
 pub(crate) mod package;
 pub(crate) mod patterns;
 pub(crate) mod report;
+mod saved_log;
 pub(crate) mod slurm;
 pub(crate) mod unit;
 pub(crate) mod workdir;

@@ -12,7 +12,6 @@ import shutil
 import sys
 import sysconfig
 import tempfile
-import types
 import urllib.error
 import urllib.parse
 from email.message import Message
@@ -20,6 +19,20 @@ from typing import Any
 
 COMPILE_VARIABLES = ["CC", "CXX", "CFLAGS", "CPPFLAGS"]
 LINK_VARIABLES = ["LDSHARED", "LDCXXSHARED", "BLDSHARED", "LDFLAGS"]
+# A kernel cannot start if it asks a multiprocessor for too much, so those limits are the least of any recent GPU.
+USUAL_SIZES = {
+    "total_memory": 80 << 30,
+    "multi_processor_count": 108,
+    "L2_cache_size": 40 << 20,
+    "max_threads_per_block": 1024,
+    "max_threads_per_multi_processor": 1024,
+    "regs_per_multiprocessor": 1 << 16,
+    "shared_memory_per_block": 48 << 10,
+    "shared_memory_per_block_optin": 64 << 10,
+    "shared_memory_per_multiprocessor": 64 << 10,
+    "is_integrated": 0,
+    "is_multi_gpu_board": 0,
+}
 
 
 def escape_spaces(folders: "list[str]") -> None:
@@ -48,33 +61,50 @@ def refuse_wheel_downloads(event: str, arguments: "tuple[Any, ...]") -> None:
         raise urllib.error.HTTPError(arguments[0], 404, "gpurig builds from source", Message(), None)
 
 
+class Properties:
+    """Those of the target GPU. Cards of one target differ in size, so sizes are a real one's where there is one."""
+
+    assumed: "dict[str, object]" = {}
+
+    def __init__(self, capability: "list[int] | None", gfx: "str | None") -> None:
+        self.gcnArchName = gfx or "sm_{}{}".format(*capability or "")
+        self.name = f"A GPU of {self.gcnArchName}"
+        # HIP makes a capability of the target's digits, so gfx942 is 9.4.
+        digits = self.gcnArchName.split(":")[0][3:]
+        self.major, self.minor = capability or (int(digits[:-2] or 0), int(digits[-2], 16))
+        self.warp_size = 64 if digits.startswith("9") and gfx else 32
+
+    def __getattr__(self, name: str) -> object:
+        real = self.real()
+        if real is not None:
+            return getattr(real, name)
+        if name not in USUAL_SIZES:
+            raise AttributeError(f"gpurig cannot tell the {name} of a GPU that is not here")
+        return self.assumed.setdefault(name, USUAL_SIZES[name])
+
+    def real(self) -> Any:
+        cuda = sys.modules["torch.cuda"]
+        for card in map(cuda.get_device_properties, range(cuda.device_count() if cuda.is_available() else 0)):
+            is_amds = self.gcnArchName.startswith("gfx")
+            if is_amds and card.gcnArchName.split(":")[0] != self.gcnArchName.split(":")[0]:
+                continue
+            if (card.major, card.minor) == (self.major, self.minor):
+                return card
+        return None
+
+
 def describe(capability: "list[int] | None", gfx: "str | None") -> "dict[str, object]":
-    """What each function of `torch.cuda` that needs a driver answers. Only the target is true; the sizes are usual."""
-    target = gfx or "sm_{}{}".format(*capability or "")
-    # HIP makes a capability of the target's digits, so gfx942 is 9.4.
-    digits = target.split(":")[0][3:]
-    major, minor = capability or (int(digits[:-2] or 0), int(digits[-2], 16))
-    properties = types.SimpleNamespace(
-        name=f"A GPU of {target}",
-        major=major,
-        minor=minor,
-        gcnArchName=target,
-        total_memory=80 << 30,
-        multi_processor_count=108,
-        max_threads_per_multi_processor=2048,
-        warp_size=64 if target.startswith("gfx9") else 32,
-        is_integrated=0,
-        is_multi_gpu_board=0,
-    )
+    """What each function of `torch.cuda` that needs a driver answers."""
+    gpu = Properties(capability, gfx)
     return {
         **dict.fromkeys(["init", "set_device", "synchronize", "empty_cache"]),
         "current_device": 0,
-        "get_device_capability": (major, minor),
-        "get_device_name": properties.name,
-        "get_device_properties": properties,
-        "is_bf16_supported": major >= 8,
-        "is_tf32_supported": major >= 8 and not gfx,
-        "mem_get_info": (properties.total_memory,) * 2,
+        "get_device_capability": (gpu.major, gpu.minor),
+        "get_device_name": gpu.name,
+        "get_device_properties": gpu,
+        "is_bf16_supported": gpu.major >= 8,
+        "is_tf32_supported": gpu.major >= 8 and not gfx,
+        "mem_get_info": (USUAL_SIZES["total_memory"],) * 2,
     }
 
 
@@ -194,6 +224,7 @@ class Reads:
             "own": list(self.own),
             "of_tools": list(self.of_tools),
             "lists_variables": self.lists_variables,
+            "assumed": [f"{name} = {value}" for name, value in Properties.assumed.items()],
             "programs": list(self.programs),
             "sought": list(self.sought),
             "listed": list(self.listed),

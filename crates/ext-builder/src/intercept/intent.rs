@@ -8,7 +8,7 @@ use super::reads::Record;
 
 const MOST_NAMED: usize = 8;
 /// Words in the name of a variable that is about compiled code.
-const OF_CODE: [&str; 13] = [
+const OF_CODE: [&str; 14] = [
     "CUDA",
     "GPU",
     "ROCM",
@@ -18,6 +18,7 @@ const OF_CODE: [&str; 13] = [
     "KERNEL",
     "OPS",
     "EXT",
+    "EXTENSION",
     "EXTENSIONS",
     "CPP",
     "NATIVE",
@@ -44,7 +45,7 @@ impl Intent {
         let has_word = |name: &str, words: &[&str]| name.split('_').any(|word| words.contains(&word));
         let loaded_torchs_builder =
             record.modules.iter().any(|file| file.ends_with("torch/utils/cpp_extension.py"));
-        let asked = record.own.iter().any(|name| has_word(name, &OF_CODE)) || !options.is_empty();
+        let asked = record.own.iter().any(|name| has_word(name, &OF_CODE));
 
         let mut names: Vec<_> =
             record.own.iter().filter(|name| !ENDS_OF_OTHERS.iter().any(|end| name.ends_with(end))).collect();
@@ -62,7 +63,10 @@ impl Intent {
             switches.push(format!("and {more} more in its setup.py"));
         }
         Self {
-            is_pure_python: !loaded_torchs_builder && !asked && record.ran_only_plain_programs(None),
+            is_pure_python: !loaded_torchs_builder
+                && !asked
+                && switches.is_empty()
+                && record.ran_only_plain_programs(None),
             switches,
         }
     }

@@ -31,6 +31,8 @@ pub(super) struct Record {
     pub(super) own: BTreeSet<String>,
     of_tools: BTreeSet<String>,
     lists_variables: bool,
+    /// The sizes of an absent GPU that it was told.
+    assumed: Vec<String>,
     /// By their full paths, with an empty one for a shell.
     programs: Vec<PathBuf>,
     sought: Vec<PathBuf>,
@@ -55,6 +57,12 @@ impl Record {
 /// Tells `session` of the record in `file`, from a build that ran in `env`. Our shims lie in the folder `shims`.
 pub(super) fn note(file: &Path, shims: &Path, env: &Environment, session: &mut CompileSession) {
     let Some(record) = Record::read(file) else { return session.reads().is_open_ended = true };
+    if !record.assumed.is_empty() {
+        session.build().context.notice(format!(
+            "the build asked for sizes of a GPU that is not here, and was told {}; if it compiles them in, build on that GPU",
+            record.assumed.join(", ")
+        ));
+    }
     let are_programs_plain = record.ran_only_plain_programs(Some(shims));
     let Record { mut own, of_tools, lists_variables, sought, listed, modules, .. } = record;
     // The user's value of one that we replace has no effect. To a search path we only add.

@@ -30,14 +30,15 @@ impl Scene<'_> {
         let log = error.log().filter(|_| ![ErrorKind::Cancelled, ErrorKind::Memory].contains(&error.kind()));
         let log = log.map(|log| diagnose::read_log(&log));
         let real = log.as_deref().and_then(diagnose::real_error);
-        if let Some(known) = real.as_deref().and_then(causes::of) {
-            let used = known
-                .about
-                .and_then(|part| self.version_of(part))
-                .map(|used| format!("\nThis build has {used}."));
+        let used = |known: &Cause| self.version_of(known.about?);
+        let is_possible = |known: &&Cause| used(known).is_none_or(|(version, _)| known.allows(version));
+        if let Some(known) = real.as_deref().and_then(causes::of).filter(is_possible) {
+            let used = used(known).map(|(_, words)| format!("\nThis build has {words}."));
             let error = error.followed_by(format!("cause: {}{}", known.cause, used.unwrap_or_default()));
             let error = error.with_code(&known.code).with_fix(&known.fix);
-            return self.cure(known).into_iter().fold(error, Error::with_source);
+            // A cure lasts only for the build, so the wheel would fail its import again.
+            let cure = self.cure(known).filter(|_| error.kind() != ErrorKind::Verification);
+            return cure.into_iter().fold(error, Error::with_source);
         }
         let lacks = match (Failure::of(&error), &real, &log) {
             (Some(Failure::MissingSource(file)), ..) => Some(file.display().to_string()),
@@ -45,7 +46,7 @@ impl Scene<'_> {
             _ => None,
         };
         if let Some(folder) = lacks
-            .and_then(|text| empty_submodules(self.tree.top()).into_iter().find(|name| text.contains(name)))
+            .and_then(|text| empty_submodules(self.tree.top()).into_iter().find(|name| has_path(&text, name)))
         {
             let error = error.followed_by(format!(
                 "cause: the git submodule {folder} was never fetched, so its folder is empty"
@@ -63,22 +64,25 @@ impl Scene<'_> {
         }
     }
 
-    fn version_of(&self, part: Part) -> Option<String> {
-        let (facts, cuda) =
-            (&self.target.facts, self.plan.cuda.as_ref().map(|toolkit| format!("CUDA {}", toolkit.version)));
-        match part {
-            Part::Torch => self.plan.torch.as_ref().map(|version| format!("torch {version}")),
-            Part::Cuda => cuda,
-            Part::Compiler => Some(self.plan.compiler.to_string()),
-            Part::Glibc => Some(format!("glibc {} and {}", facts.runtime.glibc?, cuda?)),
-            Part::Nccl => facts
-                .nccl
-                .chosen
-                .as_ref()
-                .or(facts.rccl.chosen.as_ref())
-                .map(|library| format!("NCCL {library}")),
-            Part::Python => Some(format!("Python {}", self.target.python)),
-        }
+    /// The version that the build has of `part`, and the words for that.
+    fn version_of(&self, part: Part) -> Option<(Version, String)> {
+        let (facts, cuda) = (&self.target.facts, self.plan.cuda.as_ref().map(|toolkit| toolkit.version));
+        Some(match part {
+            Part::Torch => {
+                let torch = self.plan.torch.as_ref()?;
+                (Version::leading(torch)?, format!("torch {torch}"))
+            }
+            Part::Cuda => (cuda?, format!("CUDA {}", cuda?)),
+            Part::Compiler => (self.plan.compiler.version, self.plan.compiler.to_string()),
+            Part::Glibc => {
+                (facts.runtime.glibc?, format!("glibc {} and CUDA {}", facts.runtime.glibc?, cuda?))
+            }
+            Part::Nccl => {
+                let library = facts.nccl.chosen.as_ref().or(facts.rccl.chosen.as_ref())?;
+                (Version::leading(&library.version)?, format!("NCCL {library}"))
+            }
+            Part::Python => (self.target.python.version, format!("Python {}", self.target.python)),
+        })
     }
 
     /// What the user has chosen by a variable stays.
@@ -123,6 +127,13 @@ fn lacks_a_file(error: &str) -> bool {
     ];
     let words = Vec::from_iter(error.split_whitespace()).join(" ");
     signs.iter().any(|sign| words.contains(sign))
+}
+
+/// As whole parts of a path, so that `cub` is not found in `cublas.h`.
+fn has_path(text: &str, path: &str) -> bool {
+    let before = r"(^|[^\w.-]|-I)";
+    regex::Regex::new(&format!(r"{before}{}($|[^\w.-])", regex::escape(path)))
+        .is_ok_and(|whole| whole.is_match(text))
 }
 
 fn empty_submodules(top: &Path) -> Vec<String> {

@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::path::PathBuf;
 
 use gpurig_host::{Context, Error, Result, vars};
+use gpurig_python::package_name;
 use toolchain_probe::{Python, Version};
 
 use super::mode::Mode;
@@ -55,7 +56,11 @@ pub(super) fn with_cures<T>(
             error.code().unwrap_or_default()
         ));
         match cure {
-            Cure::Requirement(requirement) => requirements.push(requirement.clone()),
+            Cure::Requirement(requirement) => {
+                // A project may need a CMake that is newer than the system's and older than 4.
+                requirements.retain(|earlier: &String| package_name(earlier) != package_name(requirement));
+                requirements.push(requirement.clone());
+            }
             Cure::Compiler(path) => _ = env.set(vars::CXX, path),
             Cure::Toolkit(release, python) => {
                 let Ok(toolkit) = gpurig_python::install_toolkit(python, *release, context) else {

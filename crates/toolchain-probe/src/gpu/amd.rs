@@ -80,12 +80,15 @@ fn json_in(output: &str) -> Value {
 }
 
 fn described(name: &Value, target: &Value) -> Gpu {
-    // Some releases write the stepping in decimal, so gfx90a is gfx9010. No real target has four digits after a 9.
-    let mended = |target: &str| match target.strip_prefix("gfx9").and_then(|rest| rest.split_at_checked(1)) {
-        Some((minor, stepping)) if let Ok(stepping @ 10..16) = stepping.parse::<u8>() => {
-            format!("gfx9{minor}{stepping:x}")
+    // Some releases give the stepping two decimal digits, so gfx90a is gfx9010. No real target is that long.
+    let mended = |target: &str| {
+        let length = if target.starts_with("gfx9") { "gfx90" } else { "gfx110" }.len();
+        match target.split_at_checked(length).filter(|(_, stepping)| stepping.len() == 2) {
+            Some((start, stepping)) if let Ok(stepping @ ..16) = stepping.parse::<u8>() => {
+                format!("{start}{stepping:x}")
+            }
+            _ => target.into(),
         }
-        _ => target.into(),
     };
     let arch = target.as_str().and_then(|target| mended(target).parse().ok());
     Gpu { name: name.as_str().unwrap_or("GPU").into(), arch, ..Gpu::default() }
@@ -132,8 +135,8 @@ mod tests {
     fn a_stepping_in_decimal_is_mended() {
         let target = |text: &str| described(&Value::Null, &text.into()).arch.unwrap().to_string();
         assert_eq!(
-            ["gfx9010", "gfx9012", "gfx942", "gfx1010"].map(target),
-            ["gfx90a", "gfx90c", "gfx942", "gfx1010"]
+            ["gfx9010", "gfx9008", "gfx11001", "gfx942", "gfx1010"].map(target),
+            ["gfx90a", "gfx908", "gfx1101", "gfx942", "gfx1010"]
         );
     }
 

@@ -96,6 +96,8 @@ impl Description {
         let includes_torch = |file: &String| {
             is_native(file) && capture(&read(file), r#"# *include *[<"](torch|ATen|c10)/"#).is_some()
         };
+        let helpers =
+            files.iter().filter(|file| !file.contains('/') && file.ends_with(".py")).map(|file| read(file));
         let mut system = BuildSystem { backend_path: build_system.backend_path, ..BuildSystem::default() };
         system.backend = build_system.build_backend.unwrap_or(system.backend);
         Ok(Self {
@@ -105,7 +107,7 @@ impl Description {
                 || files.iter().filter(is_own).any(includes_torch),
             uses_gpu: has_kernels || mentions_gpu,
             may_compile: capture(
-                &(build_files.clone() + &read("Makefile")),
+                &(build_files.clone() + &read("Makefile") + &helpers.collect::<String>()),
                 r"(?i)(ext[_-]modules|build_ext|nvcc|hipcc|cmake|meson|\.so\b)",
             )
             .is_some(),
