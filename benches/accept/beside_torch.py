@@ -5,12 +5,14 @@ python benches/accept/beside_torch.py target/release/gpurig
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -75,18 +77,29 @@ def collectives(gpurig: str) -> None:
         torch.multiprocessing.spawn(torchs_rank, (f"{folder}/store",), nprocs=2)
 
 
+def driver() -> Path:
+    """A container may have it in a folder that only the loader knows."""
+    ctypes.CDLL("libcuda.so.1")
+    return next(Path(word) for word in Path("/proc/self/maps").read_text().split() if "/libcuda.so" in word)
+
+
 def main() -> None:
     gpurig, wheels = sys.argv[1], Path(torch.__file__).parents[1] / "nvidia"
     # So that gpurig takes the libraries of this torch.
     os.environ["VIRTUAL_ENV"] = sys.prefix
     accept(gpurig, "--quick")
     ours = {check["name"]: check["figure"] for check in accept(gpurig)["checks"]}
-    collectives(gpurig)
-    driver = subprocess.check_output(["gcc", "-print-file-name=libcuda.so.1"], text=True).strip()
-    plant_all(gpurig, Path(driver), next(wheels.glob("*/lib/libcublas.so.*")), wheels / "nccl/lib/libnccl.so.2")
+    cublas, nccl = next(wheels.glob("*/lib/libcublas.so.*")), wheels / "nccl/lib/libnccl.so.2"
+    parts: list[Callable[[], None]] = [lambda: collectives(gpurig), lambda: plant_all(gpurig, driver(), cublas, nccl)]
+    for part in parts:
+        try:
+            part()
+        except Exception:
+            traceback.print_exc()
     # This comes last, since gpurig leaves alone a GPU that this process has opened.
     for name, theirs in torchs_figures().items():
-        print(f"{name}: gpurig {ours[name]['value']:.1f}, torch {theirs:.1f}")
+        mine = f"{ours[name]['value']:.1f}" if ours.get(name) else "no figure"
+        print(f"{name}: gpurig {mine}, torch {theirs:.1f}")
 
 
 if __name__ == "__main__":

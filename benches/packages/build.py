@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from pathlib import Path
 
 SWITCHES = {"deepspeed": {"DS_BUILD_FUSED_ADAM": "1", "DS_BUILD_CPU_ADAM": "1"}}
@@ -39,7 +40,16 @@ def by_pip(name: str, sdist: str, options: argparse.Namespace, work: Path) -> tu
     command = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-cache-dir", sdist]
     targets = dict.fromkeys(["TORCH_CUDA_ARCH_LIST", "NATTEN_CUDA_ARCH"], options.arch)
     jobs = dict.fromkeys(["MAX_JOBS", "NATTEN_N_WORKERS"], str(options.max_jobs))
-    return timed([*command, "--wheel-dir", str(work / "pips")], SWITCHES.get(name, {}) | FOR_PIP | targets | jobs)
+    # Some packages leave their kernels out unless nvcc is on the path.
+    path = {"PATH": f"{os.environ['CUDA_HOME']}/bin{os.pathsep}{os.environ['PATH']}"}
+    variables = SWITCHES.get(name, {}) | FOR_PIP | targets | jobs | path
+    done = timed([*command, "--wheel-dir", str(work / "pips")], variables)
+    return done if done and has_kernels(next(work.glob("pips/*.whl"))) else None
+
+
+def has_kernels(wheel: Path) -> bool:
+    with zipfile.ZipFile(wheel) as archive:
+        return any(b".nv_fatbin" in archive.read(name) for name in archive.namelist() if name.endswith(".so"))
 
 
 def main() -> int:
