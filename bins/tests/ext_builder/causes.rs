@@ -153,6 +153,31 @@ fn with_conda_a_source_that_gcc_14_refuses_is_cured_with_an_older_one_unless_tha
 
 #[test]
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
+fn a_glibc_that_is_too_new_for_torchs_cuda_is_cured_with_a_later_toolkit() {
+    let scratch = Scratch::tiny("", "define_macros=[('VALUE', '1')]");
+    scratch.write("tiny/kernel.cu", "__global__ void kernel() {}\n");
+    let setup = "from setuptools import setup\nfrom torch.utils.cpp_extension import BuildExtension, CUDAExtension\n\
+        setup(name='tiny', version='1.0', cmdclass={'build_ext': BuildExtension}, \
+        ext_modules=[CUDAExtension('tiny', ['tiny.c', 'kernel.cu'], define_macros=[('VALUE', '1')])])\n";
+    scratch.write("tiny/setup.py", setup);
+    // These two headers stand in for glibc 2.42.
+    scratch.write(
+        "glibc/features.h",
+        "#include_next <features.h>\n#undef __GLIBC_MINOR__\n#define __GLIBC_MINOR__ 42\n",
+    );
+    scratch.write(
+        "glibc/bits/mathcalls.h",
+        "#include_next <bits/mathcalls.h>\n#ifdef __cplusplus\nextern double rsqrt(double) noexcept(true);\n#endif\n",
+    );
+    let mut build = scratch.command(&["build", "tiny", "--arch", "90"]);
+    let built =
+        run(build.arg("--python").arg(&TOOLS.python).env("CPLUS_INCLUDE_PATH", scratch.path("glibc")))
+            .succeeded();
+    built.said("(glibc-too-new), so it is tried again with CUDA 13.2").said("Verified");
+}
+
+#[test]
+#[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
 fn an_unfetched_submodule_is_named() {
     let scratch = Scratch::tiny("#include <value.h>", "include_dirs=['third_party/values']");
     scratch.write("tiny/.gitmodules", "[submodule \"v\"]\r\n\tpath = third_party/values\r\n");
