@@ -177,6 +177,29 @@ fn a_glibc_that_is_too_new_for_torchs_cuda_is_cured_with_a_later_toolkit() {
 }
 
 #[test]
+#[ignore = "needs torch and CMake: run `cargo xtask ci`"]
+fn with_system_tools_cmake_leaves_a_torch_of_the_cache_out_of_the_rpath() {
+    let scratch = Scratch::tiny("", "");
+    scratch.write(
+        "tiny/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.18)\nproject(tiny C)\nlink_directories(${TORCH}/lib/)\n\
+         add_library(tiny SHARED tiny.c)\ntarget_compile_definitions(tiny PRIVATE VALUE=1)\n\
+         target_include_directories(tiny PRIVATE ${HEADERS})\ntarget_link_libraries(tiny c10)\n",
+    );
+    let setup = "import os, shutil, subprocess, sysconfig, torch\n\
+        from setuptools import Extension, setup\nfrom setuptools.command.build_ext import build_ext\n\
+        class Build(build_ext):\n def build_extension(self, _):\n  \
+        places = [f'-DTORCH={torch.__path__[0]}', f'-DHEADERS={sysconfig.get_path(\"include\")}']\n  \
+        subprocess.check_call(['cmake', '-B', 'made', *places])\n  \
+        subprocess.check_call(['cmake', '--build', 'made'])\n  \
+        os.makedirs(self.build_lib, exist_ok=True)\n  \
+        shutil.copy('made/libtiny.so', self.get_ext_fullpath('tiny'))\n\
+        setup(name='tiny', version='1.0', ext_modules=[Extension('tiny', [])], cmdclass={'build_ext': Build})\n";
+    scratch.write("tiny/setup.py", setup);
+    run(scratch.build("tiny", &[]).env("GPURIG_CACHE_DIR", &TOOLS.cache)).succeeded().said("Verified");
+}
+
+#[test]
 #[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
 fn an_unfetched_submodule_is_named() {
     let scratch = Scratch::tiny("#include <value.h>", "include_dirs=['third_party/values']");

@@ -130,8 +130,11 @@ impl Toolchain {
             env.prepend("PATH", compiler.with_file_name(""));
         }
         let gathered = libraries.iter().map(|prefix| prefix.join("lib"));
+        let private = work.private_dirs(context)?;
+        let private_torch = torch_dir.filter(|dir| private.iter().any(|own| dir.starts_with(own)));
         // CMake then finds libraries there, and takes the folders for the system's, which it keeps out of RPATHs.
-        for dir in kit.library_dirs().into_iter().rev().chain(gathered) {
+        let of_torch = private_torch.map(|dir| dir.join("lib")).into_iter();
+        for dir in of_torch.chain(kit.library_dirs().into_iter().rev()).chain(gathered) {
             env.prepend("LIBRARY_PATH", &dir).prepend("CMAKE_LIBRARY_PATH", &dir);
         }
         libraries.iter().for_each(|prefix| _ = env.prepend("CMAKE_INCLUDE_PATH", prefix.join("include")));
