@@ -31,7 +31,6 @@ def by_gpurig(name: str, sdist: str, options: argparse.Namespace, work: Path) ->
     (work / "recipe.toml").write_text('check = "check.py"\n')
     command = [options.ext_builder, "build", sdist, "--python", sys.executable, "--arch", options.arch, "--json"]
     command += ["--recipe", str(work / "recipe.toml"), "--out", str(options.out or work / "ours")]
-    command += ["--find-links", options.prebuilt] if options.prebuilt else []
     # An empty cache, so that nothing is saved by an earlier run.
     return timed(command, SWITCHES.get(name, {}) | {"GPURIG_CACHE_DIR": str(work / "cache")})
 
@@ -58,8 +57,7 @@ def main() -> int:
     parser.add_argument("--sdist", action="append", required=True, metavar="NAME=FILE")
     parser.add_argument("--arch", default="9.0")
     parser.add_argument("--beside-pip", action="store_true")
-    parser.add_argument("--out", metavar="DIR", help="keep our wheels there")
-    parser.add_argument("--prebuilt", metavar="DIR", help="check the wheels that --out kept on another machine")
+    parser.add_argument("--out", metavar="DIR", help="keep our wheels there, for check.py")
     parser.add_argument("--max-jobs", type=int, default=len(os.sched_getaffinity(0)), help="for pip")
     options, failures = parser.parse_args(), 0
     print("| Package | gpurig | pip | Verified |\n|---|---|---|---|")
