@@ -21,6 +21,7 @@ def catches(gpurig: str, switch: str, real: Path, name: str, command: list[str],
         variables = {**os.environ, "LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
         done = subprocess.run([gpurig, *command, "--json"], env=variables, capture_output=True, check=False)
     errors = [found["code"] for found in json.loads(done.stdout).get("findings", []) if found["severity"] == "error"]
+    print(f"planted {switch}: exit {done.returncode} with {errors}", flush=True)
     return done.returncode == 1 and errors == [code]
 
 
@@ -31,5 +32,4 @@ def plant_all(gpurig: str, driver: Path, cublas: Path, nccl: Path) -> None:
         *((f"MEMORY={call}", driver, "libcuda.so", ACCEPT, "memory-pattern") for call in (1, 2)),
         *((f"COLLECTIVE={place}", nccl, nccl.name, TWO_RANKS, "wrong-values") for place in (4, 200_001)),
     ]
-    for plant in plants:
-        print(f"planted {plant[0]}: {'caught' if catches(gpurig, *plant) else 'MISSED'}")
+    print(f"{sum(catches(gpurig, *plant) for plant in plants)} of {len(plants)} plants were caught")

@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,7 +22,8 @@ COMPLETE_CPU_IN_UNITS = 84
 ON_DEMAND = ["--arch", "90", "--on-demand"]
 ATTENTION = str(HERE / "attention.py")
 RANKS = 8
-SEEDS = 5
+# One case for each, since a case compiles its kernels in turn.
+SEEDS = 16
 LEAST_KERNELS = 30
 
 
@@ -132,13 +134,14 @@ def beyond_the_wheel(bench: Bench) -> Rows:
     # So that only the sample's own kernels are counted.
     apart = Path(shutil.copytree(cache, bench.folder / "sample", symlinks=True))
     tests = [str(HERE.parent / "flash_attn/upstream_tests.py"), str(bench.upstream() / "tests/test_flash_attn.py")]
-    sample = [sys.executable, *tests, "--all", "--sample", "3", "--kv-cache", "1", "--seed"]
+    sample = [sys.executable, *tests, "--all", "--sample", "1", "--kv-cache", "1", "--seed"]
     features = ["fp16", "dim_64", "dim_80", "window", "dropout", "softcap"]
     sides = [Side([*sample, str(seed)], job(site, apart).env) for seed in range(SEEDS)]
-    results = side_by_side(sides + [job(site, cache, step) for step in features], CORES, 2)
+    results = side_by_side(sides + [job(site, cache, step) for step in features], CORES, 1)
     for step, result in zip(features, results[SEEDS:]):
         yield holds(f"It compiles for {step}, and agrees with float64", bool(result and compiles(result)))
-    outcomes = "; ".join(line for result in results[:SEEDS] if result for line in result.stdout.splitlines())
+    lines = Counter(line for result in results[:SEEDS] if result for line in result.stdout.splitlines())
+    outcomes = "; ".join(f"{count} times {line}" for line, count in lines.items())
     yield holds(f"Upstream's sample has no failure ({outcomes})", all(results[:SEEDS]))
     compiled = {library.name.split("_")[0] for library in apart.glob("cache/kernels-v1/*/*.so")}
     reached = len(compiled & {mark.name for mark in apart.glob("cache/used-kernels-v1/*/*")})
