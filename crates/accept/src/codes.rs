@@ -6,7 +6,8 @@ gpurig_host::codes! {
         GPUS = "gpus", MODEL = "model", DRIVER = "driver" => "A node has no working GPU, or not those that were ordered or that its siblings have", "Compare `lspci` with the driver's list, and read the kernel's log";
         ECC = "ecc", REMAPPED_ROWS = "remapped-rows" => "A GPU's memory has had an uncorrected error, or a repair is pending or has failed", "Reset the GPU and test it again. If it stays, return the card.";
         XID = "xid" => "The driver has logged a hardware fault in the last two hours", "Look up the number in NVIDIA's list of Xid errors";
-        PCIE = "pcie", HOST_COPIES = "host-copies", HOST_TO_DEVICE = "host-to-device", DEVICE_TO_HOST = "device-to-host" => "The link to the host is narrow or slow, or corrupts data", "Reseat the card and its riser, and check the slot's settings";
+        PCIE = "pcie", HOST_COPIES = "host-copies" => "The link to the host is narrow or of a lower generation, or corrupts data", "Reseat the card and its riser, and check the slot's settings";
+        HOST_TO_DEVICE = "host-to-device", DEVICE_TO_HOST = "device-to-host" => "Copies between the host and a GPU are slow", "If `pcie` passed, look at the host: other jobs, the IOMMU, and whether a virtual machine has its memory on the GPU's socket";
         NVLINK = "nvlink", PEER_COPIES = "peer-copies", PEER_TO_PEER = "peer-to-peer" => "A link between GPUs is down or slow, or corrupts data", "Check the fabric manager, the bridges and the baseboard";
         MEMORY_KERNELS = "memory-kernels", MEMORY_PATTERN = "memory-pattern", GEMM = "gemm" => "A GPU gave a wrong value, failed or hung", "Take the node out. If it does so again, return the card.";
         MEMORY_BANDWIDTH = "memory-bandwidth", GEMM_16 = "gemm-16", GEMM_32 = "gemm-32" => "A GPU is slow", "Check its cooling, its power limit and its clocks";
