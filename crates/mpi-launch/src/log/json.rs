@@ -87,6 +87,7 @@ fn row(row: &Value) -> Option<Parsed> {
     let (out_of_place, in_place) = (measure(&row["out_of_place"])?, measure(&row["in_place"]));
     let wrong = out_of_place.wrong.max(in_place.and_then(|measure| measure.wrong));
     let row = Row {
+        collective: None,
         size: row["size"].as_u64()?,
         count: row["count"].as_u64()?,
         data_type: text("type"),

@@ -58,6 +58,9 @@ pub(crate) struct Log {
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Row {
+    /// Such as `all_reduce`, where the test says so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collective: Option<String>,
     /// In bytes.
     pub size: u64,
     /// The number of elements.

@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::prefix::{Prefix, after_nccl_host, host_at_end, without_label};
 use super::table::{Columns, Parsed, size_at_start};
-use super::{Log, LogLine, Peak, SOCKET, causes};
+use super::{Log, LogLine, Peak, Row, SOCKET, causes};
 
 pub(crate) const MOST_ROWS: usize = 100_000;
 const LONGEST_LINE: usize = 4096;
@@ -60,7 +60,8 @@ pub(crate) struct Reader {
     prefix: Prefix,
     /// The start of a row that a log line cut in two.
     pending: String,
-    /// That of the test that is running.
+    /// Those of the test that is running.
+    collective: Option<String>,
     peak: Option<Peak>,
     /// The largest size with which a row of that test has begun.
     largest_begun: Option<u64>,
@@ -157,7 +158,8 @@ impl Reader {
                 self.announce(threads.parse().unwrap_or(1), gpus.parse().unwrap_or(1))
             }
             ["Collective", "test", "starting:", name] => {
-                self.log.collective = name.strip_suffix("_perf").map(String::from)
+                self.collective = name.strip_suffix("_perf").map(excerpt);
+                self.log.collective.clone_from(&self.collective);
             }
             ["Rank", ..] => {
                 if let Some((_, [rank, host, device, bus])) =
@@ -202,13 +204,13 @@ impl Reader {
         }
         (log.is_checked, log.rows_seen) = (log.is_checked || is_checked, log.rows_seen + 1);
         if log.rows.len() < MOST_ROWS {
-            log.rows.push(row);
+            log.rows.push(Row { collective: self.collective.clone(), ..row });
         }
     }
 
     pub(super) fn end(&mut self, average: f64, is_too_slow: bool) {
         let log = &mut self.log;
-        log.ended += 1;
+        (log.ended, self.collective) = (log.ended + 1, None);
         let unread = self.largest_begun.take().filter(|&size| self.peak.is_none_or(|peak| size > peak.size));
         log.unread_size = log.unread_size.or(unread);
         log.sum_of_averages += if average.is_finite() { average } else { 0.0 };

@@ -71,6 +71,7 @@ impl Columns {
         };
         let measures = self.measures.iter().map(&mut measure).collect::<Option<Vec<_>>>()?;
         let row = Row {
+            collective: None,
             size: cell(0)?.parse().ok()?,
             count: cell(1)?.parse().ok()?,
             data_type: text("type"),

@@ -93,25 +93,26 @@ impl fmt::Display for Results {
                 "size", "time (us)", "busbw (GB/s)", "in place", "wrong"
             )?;
         }
-        for Row { size, out_of_place, in_place, .. } in &self.rows {
-            let wrong = [Some(out_of_place), in_place.as_ref()]
-                .iter()
-                .filter_map(|measure| (*measure)?.wrong)
-                .reduce(u64::saturating_add);
-            let wrong = wrong.map_or("-".into(), |wrong| wrong.to_string());
-            let in_place = in_place.map_or("-".into(), |measure| format!("{:.2}", measure.busbw));
-            let Measure { time_us, busbw, .. } = out_of_place;
-            writeln!(
-                f,
-                "{:>10} {time_us:>12.1} {busbw:>13.2} {in_place:>13} {wrong:>9}",
-                ByteSize(*size).to_string()
-            )?;
+        for rows in self.rows.chunk_by(|one, next| one.collective == next.collective) {
+            if rows.len() < self.rows.len() {
+                writeln!(f, "{}", rows[0].collective.as_deref().unwrap_or("another test"))?;
+            }
+            rows.iter().try_for_each(|row| write_row(f, row))?;
         }
         self.checks.iter().try_for_each(|check| writeln!(f, "{check}"))?;
         write!(f, "verdict: {}", self.judgement)?;
         if let Some((Peak { size, busbw }, average)) = self.peak.zip(self.avg_busbw) {
-            write!(f, "; the bus bandwidth is {busbw} GB/s at {}, and {average} on average", ByteSize(size))?;
+            let size = ByteSize(size);
+            write!(f, "; the bus bandwidth is {busbw:.2} GB/s at {size}, and {average:.2} on average")?;
         }
         Ok(())
     }
+}
+
+fn write_row(f: &mut fmt::Formatter<'_>, Row { size, out_of_place, in_place, .. }: &Row) -> fmt::Result {
+    let wrong = in_place.iter().chain([out_of_place]).filter_map(|measure| measure.wrong);
+    let wrong = wrong.reduce(u64::saturating_add).map_or("-".into(), |wrong| wrong.to_string());
+    let in_place = in_place.map_or("-".into(), |measure| format!("{:.2}", measure.busbw));
+    let (size, Measure { time_us, busbw, .. }) = (ByteSize(*size).to_string(), out_of_place);
+    writeln!(f, "{size:>10} {time_us:>12.1} {busbw:>13.2} {in_place:>13} {wrong:>9}")
 }

@@ -68,6 +68,21 @@ fn a_good_test_hides_no_bad_one_in_the_same_log() {
 }
 
 #[test]
+fn a_table_of_several_collectives_names_each() {
+    let one = sample("current");
+    let other = one.replace("all_reduce_perf", "broadcast_perf").replace("189.649", "0.1");
+    let unnamed = one.replace("Collective test starting", "");
+    let names = |log: &str| {
+        let shown = parse(log).to_string();
+        let is_name = |line: &&str| !line.contains("  ") && !line.contains(':');
+        shown.lines().filter(is_name).collect::<Vec<_>>().join(", ")
+    };
+    let all = format!("{one}{other}{unnamed}");
+    assert_eq!([names(&one), names(&all)], ["", "all_reduce, broadcast, another test"]);
+    assert!(parse(&all).to_string().ends_with("and 126.47 on average"));
+}
+
+#[test]
 fn every_sample_gives_what_is_expected_also_as_windows_saves_it() {
     let expected: Value =
         serde_json::from_slice(&std::fs::read(samples().join("expected.json")).unwrap()).unwrap();
