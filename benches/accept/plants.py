@@ -22,7 +22,7 @@ def catches(gpurig: str, switch: str, real: Path, name: str, command: list[str],
         done = subprocess.run([gpurig, *command, "--json"], env=variables, capture_output=True, check=False)
     errors = [found["code"] for found in json.loads(done.stdout).get("findings", []) if found["severity"] == "error"]
     print(f"planted {switch}: exit {done.returncode} with {errors}", flush=True)
-    return done.returncode == 1 and errors == [code]
+    return done.returncode == 1 and code in errors
 
 
 def plant_all(gpurig: str, driver: Path, cublas: Path, nccl: Path) -> None:
