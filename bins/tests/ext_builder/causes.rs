@@ -136,6 +136,18 @@ fn a_source_that_needs_pkg_resources_is_cured_with_a_setuptools_of_its_own() {
 }
 
 #[test]
+#[ignore = "needs torch and nvcc: run `cargo xtask ci`"]
+fn a_build_finds_the_cmake_of_an_environment_that_is_not_activated() {
+    let code = "import subprocess\nvalue = subprocess.check_output(['cmake'], text=True)";
+    let scratch = Scratch::tiny_after(code, "define_macros=[('VALUE', value.strip())]");
+    scratch.write("bare/bin/cmake", "#!/bin/sh\necho 7\n");
+    let python = TOOLS.python.display();
+    scratch.shell(&format!("'{python}' -m venv --without-pip bare; chmod +x bare/bin/cmake"));
+    let built = run(&mut scratch.command(&["build", "tiny", "--python", "bare"])).succeeded();
+    assert_eq!(scratch.value_of(&built), "7");
+}
+
+#[test]
 #[ignore = "needs torch, g++ 12 and micromamba: run `cargo xtask ci`"]
 fn with_conda_a_source_that_gcc_14_refuses_is_cured_with_an_older_one_unless_that_was_named() {
     let scratch = Scratch::tiny("int *lax = 1;", "define_macros=[('VALUE', '1')]");

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpurig_host::{CancelToken, Command, Context, Environment, Error, Result, vars};
-use toolchain_probe::{Arch, ChosenCompilers, CudaToolkit, RocmToolkit};
+use toolchain_probe::{Arch, ChosenCompilers, CudaToolkit, Python, RocmToolkit};
 
 use super::{Survey, Target, libraries};
 use crate::base::context::Downloads;
@@ -123,6 +123,7 @@ impl Toolchain {
         let libraries = libraries::gather(&target.facts, &kit, &work.build.join("libraries"), context)?;
 
         let mut env = target.python_env(context)?;
+        lead_to_programs(&target.python, &mut env);
         for (name, home) in kit.home_variables().iter().zip(kit.home().into_iter().cycle()) {
             env.set(name, home);
         }
@@ -257,5 +258,19 @@ impl Toolchain {
             .with("python headers", &python.include)
             .with("environment headers", &python.prefix.join("include"))
             .with("site", torch.as_ref().and_then(|torch| torch.dir.parent()).unwrap_or(&python.site))
+    }
+}
+
+/// A requirement that `python` has is not installed again, so a build must find its programs without activation.
+fn lead_to_programs(python: &Python, env: &mut Environment) {
+    let (bin, path) = (python.prefix.join("bin"), env.get("PATH").unwrap_or_default());
+    if std::env::split_paths(&path).any(|dir| dir == bin) {
+        return;
+    }
+    // Any other prefix comes last, because it may hold a linker that does not fit the chosen compiler.
+    if python.prefix.join("pyvenv.cfg").exists() || path.is_empty() {
+        env.prepend("PATH", bin);
+    } else {
+        env.set("PATH", bin).prepend("PATH", path);
     }
 }
