@@ -76,21 +76,34 @@ impl Turns {
         space: &Space,
         context: &Context,
     ) -> Result<Vec<[Lock; 2]>> {
-        let mut notice = Some("waiting for other kernels to be compiled, which leave no core or memory");
+        // Only the head of the queue takes any, or a job that asks again at once would always beat one that polls.
+        let (queue, mut head) = (format!("next-{}", space.cores[0]), None);
+        let mut polls = 0;
         loop {
-            let free = |name: String| self.try_take(&name).transpose();
-            let turns = (0..space.jobs).zip(space.cores.iter().cycle());
-            let cores = turns.map(|(job, core)| format!("core-{core}-{}", job / space.cores.len()));
-            let shares = (0..space.shares_of_memory).map(|share| format!("memory-{share}"));
-            let both = cores.filter_map(free).zip(shares.filter_map(free)).take(wanted);
-            let slots = both.map(|(core, share)| Ok([core?, share?])).collect::<Result<Vec<_>>>()?;
+            if head.is_none() {
+                head = self.try_take(&queue)?;
+            }
+            let slots = if head.is_some() { self.free_slots(wanted, space)? } else { Vec::new() };
             if !slots.is_empty() {
                 return Ok(slots);
             }
-            notice.take().into_iter().for_each(|notice| context.notice(notice));
+            // Not at first, since the head may only be passing through.
+            if polls == 1 {
+                context.notice("waiting for other kernels to be compiled, which leave no core or memory");
+            }
             context.cancel.check()?;
             std::thread::sleep(POLL);
+            polls += 1;
         }
+    }
+
+    fn free_slots(&self, wanted: usize, space: &Space) -> Result<Vec<[Lock; 2]>> {
+        let free = |name: String| self.try_take(&name).transpose();
+        let turns = (0..space.jobs).zip(space.cores.iter().cycle());
+        let cores = turns.map(|(job, core)| format!("core-{core}-{}", job / space.cores.len()));
+        let shares = (0..space.shares_of_memory).map(|share| format!("memory-{share}"));
+        let both = cores.filter_map(free).zip(shares.filter_map(free)).take(wanted);
+        both.map(|(core, share)| Ok([core?, share?])).collect()
     }
 }
 
@@ -98,6 +111,13 @@ impl Lock {
     /// Tells those who wait for it.
     pub(super) fn expect_to_hold(&self, time: Duration) {
         let _ = self.0.write_all_at((now() + time).as_secs().to_string().as_bytes(), 0);
+    }
+}
+
+impl Drop for Lock {
+    /// Closing is not enough while another thread's new child still has a copy of the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }
 
@@ -131,5 +151,25 @@ mod tests {
             take(&[5], 1),
         ];
         assert_eq!(held.each_ref().map(Vec::len), [1, 0, 2, 1, 1, 0]);
+    }
+
+    #[test]
+    fn a_process_that_waits_for_cores_is_not_overtaken() {
+        let (dir, env) = (tempfile::tempdir().unwrap(), Environment::empty("/"));
+        let (patient, cancelled) = (CancelToken::default(), CancelToken::default());
+        cancelled.cancel();
+        let (turns, space) =
+            (Turns::new(dir.path()).unwrap(), Space { cores: vec![0, 1], jobs: 2, shares_of_memory: 2 });
+        let at_once = || turns.take_slots(2, &space, &Context::new(&env, &cancelled, &drop));
+        let (first, (tell, told)) = (at_once().unwrap(), std::sync::mpsc::channel());
+        std::thread::scope(|scope| {
+            let waiter = scope.spawn(|| {
+                turns.take_slots(2, &space, &Context::new(&env, &patient, &|_| tell.send(()).unwrap()))
+            });
+            told.recv().unwrap();
+            drop(first);
+            assert!(at_once().is_err());
+            assert!(waiter.join().unwrap().is_ok());
+        });
     }
 }
